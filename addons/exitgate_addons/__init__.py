@@ -1,0 +1,1 @@
+"""The gate process: one small mitmproxy addon per concern."""

@@ -1,0 +1,1 @@
+"""The embedding of mitmproxy, and the only code that touches its internals."""

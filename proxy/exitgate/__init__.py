@@ -1,0 +1,1 @@
+"""An egress proxy for AI agents."""

@@ -1,0 +1,5 @@
+"""Lets `python -m exitgate` stand in for the installed command."""
+
+from exitgate.cli.main import main
+
+main()

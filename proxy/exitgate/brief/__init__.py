@@ -1,0 +1,1 @@
+"""From captured bytes to brief inputs. Importing this package loads no parser."""

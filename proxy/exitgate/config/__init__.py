@@ -1,0 +1,1 @@
+"""What the operator provides: policy files, presets, options and the state folder."""

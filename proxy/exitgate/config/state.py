@@ -1,0 +1,66 @@
+"""Where things are in the state folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+
+def default_state_path() -> Path:
+    return platformdirs.user_state_path("exitgate")
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """The state folder. `exitgate.config.keys.initialise` fills it."""
+
+    path: Path
+
+    @property
+    def version_file(self) -> Path:
+        return self.path / "VERSION"
+
+    @property
+    def ca_cert(self) -> Path:
+        """The certificate that clients trust. It holds no key."""
+        return self.path / "ca.pem"
+
+    @property
+    def ca_bundle(self) -> Path:
+        """The system's roots and `ca_cert` in one file, for the variables that replace a client's roots."""
+        return self.path / "bundle.pem"
+
+    @property
+    def ca_key(self) -> Path:
+        return self.path / "ca.key"
+
+    @property
+    def audit_key(self) -> Path:
+        """Signs the request log's checkpoints (Ed25519, PEM)."""
+        return self.path / "audit.key"
+
+    @property
+    def audit_public_key(self) -> Path:
+        return self.path / "audit.pub"
+
+    @property
+    def grant_key(self) -> Path:
+        """Signs grants (Ed25519, PEM). An orchestrator needs this file and no other."""
+        return self.path / "grant.key"
+
+    @property
+    def grant_public_keys(self) -> Path:
+        """The issuers that the gate believes: one PEM block each, so that keys can overlap in a rotation."""
+        return self.path / "grant.pub"
+
+    @property
+    def audit(self) -> Path:
+        return self.path / "audit"
+
+    @property
+    def ledger(self) -> Path:
+        return self.path / "store" / "ledger.db"
+
+    @property
+    def captures(self) -> Path:
+        return self.path / "store" / "captures.db"

@@ -1,0 +1,1 @@
+"""Starts and supervises gate and worker processes."""

@@ -1,0 +1,1 @@
+"""The resolver and the one dialer."""

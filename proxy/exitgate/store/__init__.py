@@ -1,0 +1,1 @@
+"""State that processes share: SQLite on one host, Valkey among replicas."""

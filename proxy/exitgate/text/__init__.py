@@ -1,0 +1,1 @@
+"""Text from strangers: folding it for comparison and making it safe to show."""
