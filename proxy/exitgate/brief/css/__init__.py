@@ -1,0 +1,1 @@
+"""Just enough of CSS to tell which text a desktop browser would show."""

@@ -1,0 +1,100 @@
+"""An HTML page as a plain tree. No pass over it recurses, so depth costs no stack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
+
+from exitgate.brief.nesting import check_depth
+from exitgate.brief.unconvertible import Unconvertible
+
+MAX_TAGS = 1_000_000
+MAX_ELEMENTS = 500_000
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Element:
+    tag: str
+    attributes: dict[str, str | None]
+    parent: Element | None
+    index: int
+    """The position in `Document.elements`. Its descendants are the positions after it and before `end`."""
+    end: int = 0
+    children: list[Element | str] = field(default_factory=list)
+
+    def get(self, name: str) -> str:
+        return self.attributes.get(name) or ""
+
+    def holds(self, other: Element) -> bool:
+        return self.index <= other.index < self.end
+
+    def own_text(self) -> str:
+        return "".join([child for child in self.children if isinstance(child, str)])
+
+    def child_elements(self) -> list[Element]:
+        return [child for child in self.children if not isinstance(child, str)]
+
+    def lineage(self) -> Iterator[Element]:
+        """This element, then its ancestors."""
+        element: Element | None = self
+        while element is not None:
+            yield element
+            element = element.parent
+
+
+@dataclass(slots=True)
+class Document:
+    elements: list[Element] = field(default_factory=list)
+    """Every element in document order, the root first."""
+    by_tag: dict[str, list[Element]] = field(default_factory=dict)
+    comments: list[str] = field(default_factory=list)
+    templates: list[str] = field(default_factory=list)
+    """The markup inside each <template>, which is no part of the tree."""
+
+    def all(self, tag: str) -> list[Element]:
+        return self.by_tag.get(tag, [])
+
+
+def parse_html(html: str) -> Document:
+    """Build the tree that a browser would, except that the inside of <noscript> is parsed too."""
+    if html.count("<") > MAX_TAGS:
+        raise Unconvertible("TOO_COMPLEX")
+    check_depth(html)
+    document = Document()
+    root = LexborHTMLParser(html, options=LexborDocumentOptions.WO_EVENTS).root
+    assert root is not None and root.parent is not None, "the HTML algorithm always makes a root"
+    _copy(root.parent.first_child, document)
+    return document
+
+
+def _copy(node: LexborNode | None, document: Document) -> None:
+    elements, by_tag = document.elements, document.by_tag
+    parent: Element | None = None
+    children: list[Element | str] = []
+    resume: list[LexborNode | None] = []
+    while node is not None or parent is not None:
+        if node is None:
+            assert parent is not None
+            parent.end = len(elements)
+            node, parent = resume.pop(), parent.parent
+            children = parent.children if parent else []
+        elif node.is_element_node:
+            if len(elements) == MAX_ELEMENTS:
+                raise Unconvertible("TOO_COMPLEX")
+            parent = Element(node.tag or "", node.attributes, parent, len(elements))
+            elements.append(parent)
+            by_tag.setdefault(parent.tag, []).append(parent)
+            children.append(parent)
+            children = parent.children
+            if parent.tag == "template":
+                document.templates.append(node.html or "")
+            resume.append(node.next)
+            node = node.first_child
+        else:
+            if node.is_text_node:
+                children.append(node.text_content or "")
+            elif node.is_comment_node:
+                document.comments.append(node.comment_content or "")
+            node = node.next

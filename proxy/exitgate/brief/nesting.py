@@ -1,0 +1,70 @@
+"""Refuses markup so deep that parsing it would take quadratic time.
+
+The HTML algorithm searches its stack of open elements at most tags, so the depth has to be known before
+the parser runs. This is an estimate from the tags alone; the converter's CPU limit stands behind it.
+"""
+
+import re
+from collections import Counter
+
+from exitgate.brief.unconvertible import Unconvertible
+
+MAX_DEPTH = 5000
+
+_TAG = re.compile(
+    r"<(?:!--.*?(?:-->|\Z)|(script|style|textarea)\b.*?(?:</\1|\Z)|(/?)([a-z][^\s/<>]*+)[^<>]*+(?<!/)>"
+    r"|(div|ul|ol|dl|section|blockquote)\b)",
+    re.IGNORECASE | re.DOTALL,
+)
+_VOID = frozenset("area base br col embed hr img input link meta param source track wbr".split())
+# These close the one before them, so they need no end tag.
+_SIBLINGS = {
+    **dict.fromkeys(("td", "th"), "td"),
+    **dict.fromkeys(("dd", "dt"), "dd"),
+    **{name: name for name in ("p", "li", "tr", "option", "optgroup", "tbody", "rt", "rp")},
+}
+# The end tag of one of these also closes whatever was left open inside it. Other end tags do not.
+_CONTAINERS = frozenset(
+    "address article aside blockquote center details div dl fieldset figure footer form h1 h2 h3 h4 h5 h6 "
+    "header main menu nav ol pre section select svg table ul".split()
+).union(_SIBLINGS.values())
+
+
+class _OpenElements:
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self._counts = Counter[str]()
+        self._containers = [""]
+
+    def open(self, name: str) -> None:
+        if name == "tr" and self._containers[-1] == "td":
+            self.close("td")
+        if name in _SIBLINGS and self._containers[-1] == name:
+            self.close(name)
+        self.names.append(name)
+        self._counts[name] += 1
+        if name in _CONTAINERS:
+            self._containers.append(name)
+
+    def close(self, name: str) -> None:
+        if not self._counts[name] or (name not in _CONTAINERS and self.names[-1] in _CONTAINERS):
+            return
+        closed = None
+        while closed != name and (name in _CONTAINERS or self.names[-1] not in _CONTAINERS):
+            closed = self.names.pop()
+            self._counts[closed] -= 1
+            if closed in _CONTAINERS:
+                self._containers.pop()
+
+
+def check_depth(html: str) -> None:
+    if html.count("<") <= MAX_DEPTH:
+        return
+    stack = _OpenElements()
+    for match in _TAG.finditer(html):
+        name = (match[3] or match[4] or "").lower()
+        if not name or name in _VOID:
+            continue
+        (stack.close if match[2] else stack.open)(_SIBLINGS.get(name, name))
+        if len(stack.names) > MAX_DEPTH:
+            raise Unconvertible("TOO_DEEP")
