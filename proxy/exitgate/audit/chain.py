@@ -1,0 +1,159 @@
+"""One writer's files: links each record to the one before, signs, and appends."""
+
+import base64
+import contextlib
+import fcntl
+import os
+import socket
+import time
+from collections import deque
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from exitgate.audit import records
+
+STDOUT = 1
+WITNESSED_FILES = 24
+
+
+def log_names(folder: Path) -> list[str]:
+    """The names of the files that writers made in `folder`, oldest first."""
+    return sorted(path.name for path in folder.iterdir() if records.FILE_NAME.fullmatch(path.name))
+
+
+class Chain:
+    """Queues records, and links each only as it is written, so a failed write leaves no gap.
+
+    No two writers share a file. A writer holds a lock on its open file, which keeps retention off it.
+    """
+
+    def __init__(self, folder: Path, key: Ed25519PrivateKey, *, stdout: bool) -> None:
+        self.writer = os.urandom(6).hex()
+        self.queue: deque[bytes] = deque()
+        self.unsigned = 0
+        self.name = ""
+        self.size = 0
+        self.opened = 0.0
+        self._folder = folder
+        self._key = key
+        self._stdout = stdout
+        self._unprinted = b""
+        self._link = b'%b,"writer":"' + self.writer.encode() + b'","seq":%d'
+        self._fd: int | None = None
+        self._part = 0
+        self._seq = 0
+        self._head = records.GENESIS
+
+    def add(self, body: bytes) -> None:
+        self.queue.append(body)
+        self.unsigned += 1
+        if self.unsigned >= records.MAX_UNSIGNED:
+            self.sign("checkpoint")
+
+    def sign(self, event: str, **fields: object) -> None:
+        self.queue.append(records.event_body(event, fields, signed=True))
+        self.unsigned = 0
+
+    def write(self) -> None:
+        """Hand the queue to the kernel, or raise OSError and keep what was not written."""
+        self._print()
+        if self._fd is not None and not self._intact(self._fd):
+            self._let_go()
+        if self._fd is None:
+            self._fd = self._create()
+        if not self.size:
+            self._append(self._fd, deque([self._header()]))
+        if self.queue:
+            self._append(self._fd, self.queue)
+        self._print()
+
+    def seal(self, event: str, *, durably: bool = False) -> None:
+        """End the open file with a signed record. The next `write` starts another."""
+        self.write()
+        assert self._fd is not None
+        self._append(self._fd, deque([records.event_body(event, {"saw": self._saw()}, signed=True)]))
+        self.unsigned = 0
+        try:
+            if durably:
+                os.fsync(self._fd)
+        finally:
+            self._let_go()
+        self._print()
+
+    def _intact(self, fd: int) -> bool:
+        """False once the file was deleted, emptied or written by someone else."""
+        try:
+            status = os.fstat(fd)
+        except OSError:
+            return False  # a stale handle on a network volume
+        return status.st_nlink > 0 and status.st_size == self.size
+
+    def _let_go(self) -> None:
+        fd, self._fd = self._fd, None
+        if fd is not None:
+            with contextlib.suppress(OSError):
+                os.close(fd)
+
+    def _create(self) -> int:
+        self._folder.mkdir(mode=0o750, parents=True, exist_ok=True)
+        # A clock that steps back must not reorder this writer's files.
+        opened = max(time.time(), self.opened + 0.001)
+        name = records.file_name(opened, self.writer, self._part + 1)
+        fd = os.open(self._folder / name, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o640)
+        with contextlib.suppress(OSError):  # some network volumes have no locks
+            fcntl.flock(fd, fcntl.LOCK_EX)
+        self._part += 1
+        self.name, self.size, self.opened = name, 0, opened
+        return fd
+
+    def _saw(self) -> list[str]:
+        """The newest files beside this one. Signed, the list gives away a writer that is removed whole."""
+        return [name for name in log_names(self._folder) if name != self.name][-WITNESSED_FILES:]
+
+    def _header(self) -> bytes:
+        fields = {
+            "file": self.name,
+            "prev": self._head.decode(),
+            "hostname": socket.gethostname(),
+            "pid": os.getpid(),
+            "saw": self._saw(),
+        }
+        return records.event_body("file_opened" if self._seq else "writer_started", fields, signed=True)
+
+    def _append(self, fd: int, bodies: deque[bytes]) -> None:
+        lines, heads = [], [self._head]
+        for seq, body in enumerate(bodies, self._seq + 1):
+            covered = self._link % (body, seq)
+            head = records.link(heads[-1], covered)
+            heads.append(head)
+            if body.startswith(records.SIGNED_START):
+                signature = base64.b64encode(self._key.sign(records.signed_message(head)))
+                lines.append(b'%b,"hash":"%b","sig":"%b"}\n' % (covered, head, signature))
+            else:
+                lines.append(b'%b,"hash":"%b"}\n' % (covered, head))
+        data, written = b"".join(lines), 0
+        try:
+            while written < len(data):
+                written += os.write(fd, data[written:])
+        finally:
+            whole = len(lines)
+            if written < len(data):
+                # Keep the whole lines and take back the rest. If that fails too, `_intact` sees the
+                # torn line, and the chain goes on in a new file.
+                data = data[: data.rfind(b"\n", 0, written) + 1]
+                whole = data.count(b"\n")
+                with contextlib.suppress(OSError):
+                    os.ftruncate(fd, self.size + len(data))
+            for _ in range(whole):
+                bodies.popleft()
+            self._head = heads[whole]
+            self._seq += whole
+            self.size += len(data)
+            if self._stdout:
+                self._unprinted += data
+
+    def _print(self) -> None:
+        while self._unprinted:
+            lines = self._unprinted[: self._unprinted.rfind(b"\n", 0, records.MAX_LINE) + 1]
+            self._unprinted = self._unprinted[os.write(STDOUT, lines) :]

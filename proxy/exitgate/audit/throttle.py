@@ -1,0 +1,77 @@
+"""Keeps one client's flood from filling the log."""
+
+import time
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from exitgate.audit.entry import Entry
+from exitgate.audit.masking import clip
+from exitgate.audit.records import MAX_NAME, Record, timestamp
+
+BURST = 500
+PER_SECOND = 5
+MAX_CLIENTS = 4096
+MAX_HOSTS = 20
+OTHERS = "(others)"
+
+
+def _key(entry: Entry, known: Collection[str]) -> str:
+    """The entry's client. Beyond `MAX_CLIENTS`, newcomers share one allowance."""
+    key = clip(entry.client or entry.source or OTHERS, MAX_NAME)
+    return key if key in known or len(known) < MAX_CLIENTS else OTHERS
+
+
+class Throttle:
+    """A token bucket per client, held as the time at which it will be full again."""
+
+    def __init__(self) -> None:
+        self._full_at: dict[str, float] = {}
+
+    def admits(self, entry: Entry) -> bool:
+        key, now = _key(entry, self._full_at), time.monotonic()
+        full_at = max(self._full_at.get(key, now), now) + 1 / PER_SECOND
+        if full_at - now > (BURST + 0.5) / PER_SECOND:
+            return False
+        self._full_at[key] = full_at
+        return True
+
+    def forget_idle(self) -> None:
+        now = time.monotonic()
+        self._full_at = {key: full_at for key, full_at in self._full_at.items() if full_at > now}
+
+
+@dataclass(slots=True)
+class _Tally:
+    first: float
+    last: float
+    codes: Counter[str] = field(default_factory=Counter)
+    hosts: Counter[str] = field(default_factory=Counter)
+
+
+class Summaries:
+    """Counts the refusals that get no record of their own."""
+
+    def __init__(self) -> None:
+        self._tallies: dict[str, _Tally] = {}
+
+    def count(self, entry: Entry) -> None:
+        tally = self._tallies.setdefault(_key(entry, self._tallies), _Tally(entry.time, entry.time))
+        tally.first, tally.last = min(tally.first, entry.time), max(tally.last, entry.time)
+        tally.codes[str(entry.code or "NONE")] += 1
+        host = clip(entry.host or OTHERS, MAX_NAME)
+        tally.hosts[host if host in tally.hosts or len(tally.hosts) < MAX_HOSTS else OTHERS] += 1
+
+    def take(self) -> list[Record]:
+        tallies, self._tallies = self._tallies, {}
+        return [
+            {
+                "client": client,
+                "count": tally.codes.total(),
+                "first": timestamp(tally.first),
+                "last": timestamp(tally.last),
+                "codes": dict(tally.codes),
+                "hosts": dict(tally.hosts.most_common()),
+            }
+            for client, tally in tallies.items()
+        ]
