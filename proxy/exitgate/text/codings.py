@@ -1,0 +1,180 @@
+"""Undoes HTTP content codings as a stream, in pieces of bounded size."""
+
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import brotli
+
+from exitgate.text.printable import printable
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+PIECE_BYTES = 64 * 1024
+MAX_CODINGS = 4
+# The end of a member copies the input that is left, so input goes in by short slices.
+_INPUT_BYTES = 16 * 1024
+# A layer that is fed this much and gives nothing is burning time on empty blocks, where no output cap sees it.
+_MAX_IDLE_BYTES = 1024 * 1024
+_ZSTD_WINDOW_LOG = 23  # RFC 9659: 8 MiB
+
+
+class UnknownCoding(ValueError):
+    """The Content-Encoding header names a coding that cannot be undone, or too many."""
+
+
+class CorruptBody(ValueError):
+    """The body is not what its Content-Encoding says, or was cut short."""
+
+
+class _Layer(Protocol):
+    @property
+    def finished(self) -> bool: ...
+
+    def decode(self, data: bytes) -> Iterator[bytes]: ...
+
+
+class _Gzip:
+    def __init__(self) -> None:
+        self._member = zlib.decompressobj(16 + zlib.MAX_WBITS)
+
+    @property
+    def finished(self) -> bool:
+        return self._member.eof
+
+    def decode(self, data: bytes) -> Iterator[bytes]:
+        while data:
+            if self._member.eof:
+                # Zeros may pad the space after a member.
+                if not (data := data.lstrip(b"\0")):
+                    return
+                self._member = zlib.decompressobj(16 + zlib.MAX_WBITS)
+            yield from _inflate(self._member, data)
+            data = self._member.unused_data
+
+
+class _Deflate:
+    """RFC 9110 asks for a zlib wrapper, but some servers send bare deflate."""
+
+    def __init__(self) -> None:
+        self._head = b""
+        self._stream: zlib._Decompress | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self._stream is not None and self._stream.eof
+
+    def decode(self, data: bytes) -> Iterator[bytes]:
+        if self._stream is None:
+            data = self._head = self._head + data
+            if len(data) < 2:
+                return
+            wrapped = data[0] & 0x8F == 8 and int.from_bytes(data[:2]) % 31 == 0
+            self._stream = zlib.decompressobj(zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS)
+        yield from _inflate(self._stream, data)
+        if self._stream.unused_data:
+            raise CorruptBody("data follows the end of the deflate stream")
+
+
+def _inflate(stream: "zlib._Decompress", data: bytes) -> Iterator[bytes]:
+    while piece := stream.decompress(data, PIECE_BYTES):
+        yield piece
+        if stream.eof:
+            return
+        data = stream.unconsumed_tail
+
+
+class _Brotli:
+    def __init__(self) -> None:
+        self._stream = brotli.Decompressor()
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._stream.is_finished())
+
+    def decode(self, data: bytes) -> Iterator[bytes]:
+        # The library's limit is where its buffer stops doubling, so the output can be twice as long.
+        while output := self._stream.process(data, output_buffer_limit=PIECE_BYTES // 2):
+            yield from _slices(output, PIECE_BYTES)
+            data = b""
+
+
+class _Zstd:
+    def __init__(self) -> None:
+        self._frame = self._new_frame()
+
+    @staticmethod
+    def _new_frame() -> zstd.ZstdDecompressor:
+        return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_LOG})
+
+    @property
+    def finished(self) -> bool:
+        return self._frame.eof
+
+    def decode(self, data: bytes) -> Iterator[bytes]:
+        while data or not (self._frame.eof or self._frame.needs_input):
+            if self._frame.eof:
+                self._frame = self._new_frame()
+            if piece := self._frame.decompress(data, PIECE_BYTES):
+                yield piece
+            data = self._frame.unused_data
+
+
+_LAYERS: dict[str, Callable[[], _Layer]] = {
+    "gzip": _Gzip,
+    "x-gzip": _Gzip,
+    "deflate": _Deflate,
+    "br": _Brotli,
+    "zstd": _Zstd,
+}
+
+
+class Decoder:
+    """Decodes one body. The caller caps the total, by no longer asking for pieces."""
+
+    def __init__(self, content_encoding: str) -> None:
+        names = [name.strip().lower() for name in content_encoding.split(",")]
+        names = [name for name in names if name not in ("", "identity")]
+        if len(names) > MAX_CODINGS:
+            raise UnknownCoding(f"more than {MAX_CODINGS} content codings")
+        for name in names:
+            if name not in _LAYERS:
+                raise UnknownCoding(f"unknown content coding '{printable(name, 40)}'")
+        self._layers = [_LAYERS[name]() for name in reversed(names)]
+        self._started = False
+        self._idle_bytes = 0
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """Yield all that `chunk` decodes to, lazily. Exhaust the iterator before feeding again."""
+        self._started |= bool(chunk)
+        try:
+            yield from self._decode(chunk, 0)
+        except (zlib.error, brotli.error, zstd.ZstdError) as error:
+            raise CorruptBody(f"the body cannot be decoded: {error}") from error
+
+    def close(self) -> None:
+        """Raise CorruptBody if the body was cut short. An empty body, as for HEAD, is whole."""
+        if self._started and not all(layer.finished for layer in self._layers):
+            raise CorruptBody("the compressed body was cut short")
+
+    def _decode(self, data: bytes, depth: int) -> Iterator[bytes]:
+        if depth == len(self._layers):
+            # Output earns back what it cost, so a trickle cannot keep a flood of empty blocks going.
+            self._idle_bytes = max(0, self._idle_bytes - 64 * len(data))
+            yield from _slices(data, PIECE_BYTES)
+            return
+        for part in _slices(data, _INPUT_BYTES):
+            # The outermost layer reads only what was really sent, which the caller can count.
+            self._idle_bytes += len(part) if depth else 0
+            if self._idle_bytes > _MAX_IDLE_BYTES:
+                raise CorruptBody("the stacked codings expand to data that holds no content")
+            for piece in self._layers[depth].decode(part):
+                yield from self._decode(piece, depth + 1)
+
+
+def _slices(data: bytes, size: int) -> Iterator[bytes]:
+    return (data[start : start + size] for start in range(0, len(data), size))
