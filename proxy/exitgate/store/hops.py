@@ -1,0 +1,19 @@
+"""How both stores bound the memory of redirect hops, whose URLs are a client's to choose."""
+
+from hashlib import blake2b
+
+MAX_HOPS = 50_000
+"""Beyond this many, the hops that are nearest to expiry are forgotten."""
+
+
+def hop_key(key: str) -> str:
+    return blake2b(pack(key), digest_size=16).hexdigest()
+
+
+def pack(text: str) -> bytes:
+    # A header that is not UTF-8 arrives with lone surrogates.
+    return text.encode(errors="surrogatepass")
+
+
+def unpack(data: bytes | None) -> str | None:
+    return None if data is None else data.decode(errors="surrogatepass")

@@ -1,0 +1,103 @@
+"""Concurrency places that last as long as their process does, in either store."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from exitgate.store.errors import StoreUnavailable
+
+type Places = Mapping[str, Collection[str]]
+"""The keys under which each lease has a place."""
+
+
+class Leasing(ABC):
+    """`Ledger.hold` and `Ledger.release`. A place lapses after `lease_seconds` unless this object renews it."""
+
+    lease_seconds = 30.0
+
+    def __init__(self) -> None:
+        self._held: dict[str, set[str]] = {}
+        self._owed: dict[str, set[str]] = {}  # released here, but perhaps not yet in the store
+        self._keeper: asyncio.Task[None] | None = None
+
+    @abstractmethod
+    async def _take(self, lease: str, limits: dict[str, int]) -> bool: ...
+
+    @abstractmethod
+    async def _renew(self, places: Places) -> None:
+        """Extend the places, and restore those that lapsed during an outage."""
+
+    @abstractmethod
+    async def _drop(self, places: Places) -> None: ...
+
+    async def hold(self, lease: str, limits: dict[str, int]) -> bool:
+        if not limits:
+            return True
+        try:
+            taken = await self._take(lease, limits)
+        except BaseException:
+            # The store may have acted although no answer came.
+            self._owe(lease, limits.keys() - self._held.get(lease, ()))
+            raise
+        if taken:
+            self._held.setdefault(lease, set()).update(limits)
+            self._keep()
+        return taken
+
+    async def release(self, lease: str) -> None:
+        if keys := self._held.pop(lease, None):
+            self._owe(lease, keys)
+            with suppress(StoreUnavailable):
+                await self._drop({lease: keys})
+                self._owed.pop(lease, None)
+
+    async def close(self) -> None:
+        if self._keeper:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+        places, self._held, self._owed = self._owed | self._held, {}, {}
+        if places:
+            with suppress(StoreUnavailable):
+                await self._drop(places)
+
+    def _owe(self, lease: str, keys: set[str]) -> None:
+        self._owed[lease] = keys
+        self._keep()
+
+    def _keep(self) -> None:
+        if self._keeper is None or self._keeper.done():
+            self._keeper = asyncio.create_task(self._tend())
+
+    async def _tend(self) -> None:
+        renewed = time.monotonic()
+        previously_owed: set[str] = set()
+        swept = renewed
+        while self._held or self._owed:
+            await asyncio.sleep(self.lease_seconds / 60)
+            now = time.monotonic()
+            if now - swept > self.lease_seconds:
+                # These places have lapsed by themselves, so a long outage does not pile up debts.
+                self._owed = {k: v for k, v in self._owed.items() if k not in previously_owed}
+                previously_owed, swept = set(self._owed), now
+            with suppress(StoreUnavailable):
+                if self._held and now - renewed > self.lease_seconds / 3:
+                    await self._renew_held()
+                    renewed = now
+                await self._settle()
+
+    async def _renew_held(self) -> None:
+        places = dict(self._held)
+        try:
+            await self._renew(places)
+        finally:
+            # A renewal that overtook a release has brought the place back.
+            self._owed.update({lease: keys for lease, keys in places.items() if lease not in self._held})
+
+    async def _settle(self) -> None:
+        owed = {lease: keys - self._held.get(lease, set()) for lease, keys in self._owed.items()}
+        if owed:
+            await self._drop(owed)
+        for lease in owed:
+            self._owed.pop(lease, None)

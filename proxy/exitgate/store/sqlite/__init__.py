@@ -1,0 +1,1 @@
+"""The embedded store: two SQLite files that the processes of one host share."""

@@ -1,0 +1,139 @@
+"""Captures and briefs in SQLite."""
+
+import time
+from pathlib import Path
+from sqlite3 import Connection
+
+from exitgate.store.captures import INDEX_PAGE, Capture, Captures, Claim, Counts, Entry, Limits, Stored
+from exitgate.store.sqlite.database import Database
+
+VERSION = 1
+# Pages have a table of their own, because SQLite rewrites a whole row to change one column.
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS queue (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, client TEXT, lane TEXT, urgent INTEGER,
+    size INTEGER, attempts INTEGER DEFAULT 0, claimed_until REAL DEFAULT 0);
+CREATE INDEX IF NOT EXISTS queue_order ON queue (urgent DESC, seq);
+CREATE INDEX IF NOT EXISTS queue_lanes ON queue (lane, size);
+CREATE TABLE IF NOT EXISTS pages (seq INTEGER PRIMARY KEY, head TEXT, body BLOB);
+CREATE TABLE IF NOT EXISTS briefs (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, client TEXT, made REAL, size INTEGER, json TEXT);
+CREATE TABLE IF NOT EXISTS tally (name TEXT PRIMARY KEY, value INTEGER) WITHOUT ROWID
+"""
+FIND = "SELECT client, json FROM briefs WHERE id = ? UNION ALL SELECT client, NULL FROM queue WHERE id = ?"
+NEXT = "SELECT seq, attempts FROM queue WHERE claimed_until <= ? ORDER BY urgent DESC, seq LIMIT 1"
+TALLY = "SELECT name, value FROM tally"
+TRIM_BATCH = 500
+
+
+class SqliteCaptures(Captures):
+    def __init__(self, path: Path) -> None:
+        self._db = Database(path, VERSION, SCHEMA)
+
+    async def _put(self, capture: Capture) -> bool:
+        head = capture.head()
+        size = len(head) + len(capture.body)
+
+        def put(db: Connection) -> bool:
+            if db.execute(FIND, (capture.id, capture.id)).fetchall():
+                return True
+            if not _has_room(db, capture.lane, size):
+                return False
+            sql = "INSERT INTO queue (id, client, lane, urgent, size) VALUES (?, ?, ?, ?, ?)"
+            seq = db.execute(sql, (capture.id, capture.client, capture.lane, capture.urgent, size)).lastrowid
+            db.execute("INSERT INTO pages VALUES (?, ?, ?)", (seq, head, capture.body))
+            _add(db, {"queued": 1, "queued_bytes": size})
+            return True
+
+        return await self._db.write(put, flush=True)
+
+    async def brief(self, id: str) -> Stored | None:
+        rows = await self._db.query(FIND, id, id)
+        return Stored(*rows[0]) if rows else None
+
+    # The worker's writes need no flush: one that a power cut undoes leaves the capture in the queue.
+
+    async def _claim(self) -> Claim | None:
+        def claim(db: Connection) -> Claim | None:
+            now = time.time()
+            if not (row := db.execute(NEXT, (now,)).fetchone()):
+                return None
+            seq, attempts = row
+            sql = "UPDATE queue SET attempts = attempts + 1, claimed_until = ? WHERE seq = ?"
+            db.execute(sql, (now + self.claim_seconds, seq))
+            head, body = db.execute("SELECT head, body FROM pages WHERE seq = ?", (seq,)).fetchone()
+            return Claim(Capture.parse(head, body), attempts + 1, str(seq))
+
+        # An idle worker only reads, and so takes no lock from the gate.
+        return await self._db.write(claim, flush=False) if await self._db.query(NEXT, time.time()) else None
+
+    async def extend(self, claim: Claim) -> None:
+        sql = "UPDATE queue SET claimed_until = ? WHERE seq = ?"
+        values = time.time() + self.claim_seconds, claim.ticket
+        await self._db.write(lambda db: db.execute(sql, values).rowcount, flush=False)
+
+    async def finish(self, claim: Claim, brief: str, outcome: str, shell: bool = False) -> bool:
+        size = len(brief.encode())
+
+        def finish(db: Connection) -> bool:
+            row = db.execute("SELECT id, client, size FROM queue WHERE seq = ?", (claim.ticket,)).fetchone()
+            if not row:
+                return False
+            id, client, freed = row
+            db.execute("DELETE FROM queue WHERE seq = ?", (claim.ticket,))
+            db.execute("DELETE FROM pages WHERE seq = ?", (claim.ticket,))
+            sql = "INSERT INTO briefs (id, client, made, size, json) VALUES (?, ?, ?, ?, ?)"
+            db.execute(sql, (id, client, time.time(), size, brief))
+            _add(db, {"queued": -1, "queued_bytes": -freed, "brief_bytes": size})
+            _add(db, {f"outcome:{outcome}": 1, "shells": shell})
+            return True
+
+        return await self._db.write(finish, flush=False)
+
+    async def enforce(self, limits: Limits) -> None:
+        while await self._db.write(lambda db: _enforce(db, limits), flush=False) == TRIM_BATCH:
+            pass
+
+    async def counts(self) -> Counts:
+        return Counts.of(dict(await self._db.query(TALLY)))
+
+    async def _index(self, cursor: str | None, *, backwards: bool) -> list[Entry]:
+        beyond, order, start = ("<", "DESC", 1 << 62) if backwards else (">", "ASC", 0)
+        sql = f"SELECT seq, id, client FROM briefs WHERE seq {beyond} ? ORDER BY seq {order} LIMIT ?"
+        rows = await self._db.query(sql, int(cursor or start), INDEX_PAGE)
+        return [Entry(str(seq), id, client) for seq, id, client in rows]
+
+    async def close(self) -> None:
+        await self._db.close()
+
+
+def _add(db: Connection, amounts: dict[str, int]) -> None:
+    sql = "INSERT INTO tally VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = value + excluded.value"
+    db.executemany(sql, amounts.items())
+
+
+def _has_room(db: Connection, lane: str, size: int) -> bool:
+    tally: dict[str, int] = dict(db.execute(TALLY))
+    free = tally.get("max_queued", Limits().queue_captures) - tally.get("queued", 0) - 1
+    free_bytes = tally.get("max_queued_bytes", Limits().queue_bytes) - tally.get("queued_bytes", 0) - size
+    own, own_bytes = db.execute("SELECT count(*), total(size) FROM queue WHERE lane = ?", (lane,)).fetchone()
+    return bool(own + 1 <= free and own_bytes + size <= free_bytes)
+
+
+def _enforce(db: Connection, limits: Limits) -> int:
+    """Publish the limits, delete one batch of briefs at most, and return how many went."""
+    tally = dict(db.execute(TALLY))
+    published = {"max_queued": limits.queue_captures, "max_queued_bytes": limits.queue_bytes}
+    db.executemany("REPLACE INTO tally VALUES (?, ?)", published.items() - tally.items())
+    excess = tally.get("brief_bytes", 0) - limits.retention_bytes
+    oldest = time.time() - limits.retention_seconds
+    deleted = 0
+    sql = "SELECT seq, made, size FROM briefs ORDER BY seq LIMIT ?"
+    for seq, made, size in db.execute(sql, (TRIM_BATCH,)).fetchall():
+        if excess <= 0 and made > oldest:
+            break
+        db.execute("DELETE FROM briefs WHERE seq = ?", (seq,))
+        _add(db, {"brief_bytes": -size})
+        excess -= size
+        deleted += 1
+    return deleted

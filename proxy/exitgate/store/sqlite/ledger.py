@@ -1,0 +1,142 @@
+"""The ledger in SQLite."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from sqlite3 import Connection
+
+from exitgate.store.errors import StoreUnavailable
+from exitgate.store.hops import MAX_HOPS, hop_key, pack, unpack
+from exitgate.store.leases import Leasing, Places
+from exitgate.store.ledger import Charge, Shortfall
+from exitgate.store.sqlite.database import Database, Job
+
+VERSION = 1
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS hops (key TEXT PRIMARY KEY, expires REAL, value BLOB);
+CREATE INDEX IF NOT EXISTS hops_expiry ON hops (expires);
+CREATE TABLE IF NOT EXISTS counters (key TEXT PRIMARY KEY, expires REAL, value INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS places (key TEXT, lease TEXT, expires REAL, PRIMARY KEY (key, lease)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS revocations (key TEXT PRIMARY KEY, expires REAL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS firsts (key TEXT PRIMARY KEY, expires REAL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS purged (id INTEGER PRIMARY KEY, time REAL)
+"""
+# Each charge appends a page to the log, so pages are small. The file stops at 1 GiB.
+PRAGMAS = f"PRAGMA page_size = 1024; PRAGMA max_page_count = {1 << 20}"
+PURGE_WRITES = 4000
+PURGE_SECONDS = 30.0
+
+
+class SqliteLedger(Leasing):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._db = Database(path, VERSION, SCHEMA, PRAGMAS)
+        self._writes = 0
+        self._purged = time.monotonic()
+        self._purging: asyncio.Task[None] | None = None
+
+    async def remember(self, key: str, value: str, ttl: float) -> None:
+        row = hop_key(key), time.time() + ttl, pack(value)
+        await self._write(lambda db: db.execute("REPLACE INTO hops VALUES (?, ?, ?)", row))
+
+    async def recall(self, key: str) -> str | None:
+        sql = "SELECT value FROM hops WHERE key = ? AND expires > ?"
+        rows = await self._db.query(sql, hop_key(key), time.time())
+        return unpack(rows[0][0]) if rows else None
+
+    async def spend(self, charges: Sequence[Charge]) -> Shortfall | None:
+        return await self._write(lambda db: _spend(db, charges)) if charges else None
+
+    async def spent(self, keys: Sequence[str]) -> list[int]:
+        sql = "SELECT coalesce(max(value), 0) FROM counters WHERE key = ? AND expires > ?"
+        return [(await self._db.query(sql, key, time.time()))[0][0] for key in keys]
+
+    async def revoke(self, grant: str, until: float) -> None:
+        sql = """INSERT INTO revocations VALUES (?, ?)
+                 ON CONFLICT (key) DO UPDATE SET expires = max(expires, excluded.expires)"""
+        await self._db.write(lambda db: db.execute(sql, (grant, until)).rowcount, flush=True)
+
+    async def revoked(self) -> frozenset[str]:
+        rows = await self._db.query("SELECT key FROM revocations WHERE expires > ?", time.time())
+        return frozenset(grant for (grant,) in rows)
+
+    async def first(self, key: str, ttl: float) -> bool:
+        sql = """INSERT INTO firsts VALUES (:key, :now + :ttl)
+                 ON CONFLICT (key) DO UPDATE SET expires = excluded.expires WHERE expires <= :now"""
+        values = {"key": key, "now": time.time(), "ttl": ttl}
+        return await self._write(lambda db: db.execute(sql, values).rowcount == 1)
+
+    async def close(self) -> None:
+        await super().close()
+        if self._purging:
+            await self._purging
+        await self._db.close()
+
+    async def _take(self, lease: str, limits: dict[str, int]) -> bool:
+        def take(db: Connection) -> bool:
+            sql = "SELECT count(*) FROM places WHERE key = ? AND lease != ? AND expires > ?"
+            now = time.time()
+            if any(db.execute(sql, (key, lease, now)).fetchone()[0] >= n for key, n in limits.items()):
+                return False
+            self._place(db, {lease: limits})
+            return True
+
+        return await self._write(take)
+
+    async def _renew(self, places: Places) -> None:
+        await self._write(lambda db: self._place(db, places))
+
+    async def _drop(self, places: Places) -> None:
+        rows = [(key, lease) for lease, keys in places.items() for key in keys]
+        await self._write(lambda db: db.executemany("DELETE FROM places WHERE key = ? AND lease = ?", rows))
+
+    def _place(self, db: Connection, places: Places) -> None:
+        expires = time.time() + self.lease_seconds
+        rows = [(key, lease, expires) for lease, keys in places.items() for key in keys]
+        db.executemany("REPLACE INTO places VALUES (?, ?, ?)", rows)
+
+    async def _write[T](self, job: Job[T]) -> T:
+        self._writes += 1
+        if not self._purging and (
+            self._writes >= PURGE_WRITES or time.monotonic() - self._purged > PURGE_SECONDS
+        ):
+            self._purging = asyncio.create_task(self._purge())
+        return await self._db.write_quickly(job)
+
+    async def _purge(self) -> None:
+        # The calls that a failing store refuses are what reports it.
+        with suppress(StoreUnavailable):
+            await self._db.checkpoint(_purge)
+        self._writes, self._purged, self._purging = 0, time.monotonic(), None
+
+
+def _spend(db: Connection, charges: Sequence[Charge]) -> Shortfall | None:
+    now = time.time()
+    charged: dict[str, tuple[float, int]] = {}
+    drained: dict[str, tuple[float, int]] = {}
+    shortfall = None
+    for charge in charges:
+        sql = "SELECT expires, value FROM counters WHERE key = ? AND expires > ?"
+        counter = charged.get(charge.key) or db.execute(sql, (charge.key, now)).fetchone()
+        expires, value = counter or (now + charge.window, 0)
+        if value + (charge.amount or 1) > charge.limit:
+            shortfall = shortfall or Shortfall(charge, expires - now)
+            if charge.drain and value < charge.limit:
+                drained[charge.key] = expires, charge.limit
+        elif charge.amount:
+            charged[charge.key] = expires, value + charge.amount
+    for key, counter in (drained if shortfall else charged).items():
+        db.execute("REPLACE INTO counters VALUES (?, ?, ?)", (key, *counter))
+    return shortfall
+
+
+def _purge(db: Connection) -> None:
+    now = time.time()
+    for table in ("hops", "counters", "places", "revocations", "firsts"):
+        db.execute(f"DELETE FROM {table} WHERE expires <= ?", (now,))
+    surplus = "SELECT rowid FROM hops ORDER BY expires DESC LIMIT -1 OFFSET ?"
+    db.execute(f"DELETE FROM hops WHERE rowid IN ({surplus})", (MAX_HOPS,))
+    # Always a write, so that the restarted log's header is flushed before the loop's unflushed writes build on it.
+    db.execute("REPLACE INTO purged VALUES (1, ?)", (now,))

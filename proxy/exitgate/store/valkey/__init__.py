@@ -1,0 +1,1 @@
+"""The shared store, on Valkey or Redis. Each operation is one command or one script, and so atomic."""

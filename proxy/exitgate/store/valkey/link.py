@@ -1,0 +1,141 @@
+"""The connections to Valkey, and the breaker that spares callers a server that is down or hanging."""
+
+import asyncio
+from contextlib import suppress
+from hashlib import sha1
+from typing import Any
+
+from redis import exceptions
+from redis.asyncio import Connection, ConnectionPool, Redis, SSLConnection
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from exitgate.store.errors import StoreUnavailable
+from exitgate.store.url import Server
+
+type Argument = str | bytes | int | float
+
+CONNECTIONS = 16
+PROBE_INTERVAL = 0.25
+SLOWEST_BYTES_PER_SECOND = 4 << 20
+
+
+class Script:
+    """Lua source. It may use `now()`, the server's clock in milliseconds, which all replicas share."""
+
+    def __init__(self, source: str) -> None:
+        clock = "local function now() local t = redis.call('TIME') return t[1] * 1000 + math.floor(t[2] / 1000) end"
+        self.source = f"{clock}\n{source}"
+        self.digest = sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+
+STAMP = Script("""
+local version = redis.call('GET', KEYS[1])
+if not version then redis.call('SET', KEYS[1], ARGV[1]) end
+return version or ARGV[1]
+""")
+
+
+class Link:
+    """One half of the store: the keys under `prefix`, which are in the format `version`.
+
+    No command is ever sent twice, because one whose answer was lost may have run.
+    """
+
+    timeout = 2.0
+
+    def __init__(self, server: Server, prefix: str, version: int) -> None:
+        self._server, self._prefix, self._version = server, prefix, version
+        tls: dict[str, Any] = {} if server.tls is None else {"ssl_check_hostname": True, **server.tls}
+        self._pool = ConnectionPool(
+            connection_class=SSLConnection if tls else Connection,
+            host=server.host,
+            port=server.port,
+            db=server.db,
+            username=server.username,
+            password=server.password,
+            protocol=2,
+            retry=Retry(NoBackoff(), 0),
+            socket_timeout=None,
+            socket_keepalive=True,
+            **tls,
+        )
+        self._redis: Any = Redis(connection_pool=self._pool)
+        self._turns = asyncio.Semaphore(CONNECTIONS)
+        self._checked = False
+        self._fault: str | None = None  # why the breaker is open
+        self._prober: asyncio.Task[None] | None = None
+
+    async def call(self, *command: Argument | Script, size: int = 0) -> Any:
+        """Run a command. `size` is how many bytes may travel, and earns it more time."""
+        self._refuse_if_down()
+        # Waiting for a turn is this process's own load, so it does not count against the server.
+        async with self._turns:
+            self._refuse_if_down()
+            try:
+                async with asyncio.timeout(self.timeout + size / SLOWEST_BYTES_PER_SECOND):
+                    if not self._checked:
+                        await self._check()
+                    return await self._send(*command)
+            except (exceptions.RedisError, OSError) as error:
+                fault = self._describe(error)
+                # A server that refuses one command still serves others, unless it has become a replica.
+                refused = isinstance(error, exceptions.ResponseError)
+                if self._fault is None and (not refused or isinstance(error, exceptions.ReadOnlyError)):
+                    self._fault = fault
+                    self._prober = asyncio.create_task(self._probe())
+                raise StoreUnavailable(fault) from None
+
+    async def run(self, script: Script, keys: list[str], *arguments: Argument, size: int = 0) -> Any:
+        return await self.call(script, len(keys), *keys, *arguments, size=size)
+
+    async def close(self) -> None:
+        if self._prober:
+            self._prober.cancel()
+            await asyncio.wait([self._prober])
+        self._fault, self._checked = None, False
+        with suppress(exceptions.RedisError, OSError):
+            async with asyncio.timeout(self.timeout):
+                await self._pool.disconnect()
+
+    def _refuse_if_down(self) -> None:
+        if self._fault:
+            raise StoreUnavailable(self._fault)
+
+    async def _send(self, command: Argument | Script, *arguments: Argument | Script) -> Any:
+        if not isinstance(command, Script):
+            return await self._redis.execute_command(command, *arguments)
+        try:
+            return await self._redis.execute_command("EVALSHA", command.digest, *arguments)
+        except exceptions.NoScriptError:
+            return await self._redis.execute_command("EVAL", command.source, *arguments)
+
+    async def _check(self) -> None:
+        version = await self._send(STAMP, 1, f"{self._prefix}version", self._version)
+        if version != b"%d" % self._version:
+            raise exceptions.DataError("its data has a format from a newer release. Upgrade Exitgate")
+        self._checked = True
+
+    async def _probe(self) -> None:
+        """Close the breaker once a new connection works. No caller waits for this."""
+        while self._fault:
+            await asyncio.sleep(PROBE_INTERVAL)
+            try:
+                async with asyncio.timeout(self.timeout):
+                    await self._pool.disconnect(inuse_connections=False)
+                    await self._check()
+                self._fault = None
+            except (exceptions.RedisError, OSError) as error:
+                self._fault = self._describe(error)
+
+    def _describe(self, error: Exception) -> str:
+        cause = str(error) or "it did not answer in time"
+        if self._server.password:
+            # A server that does not know a command repeats its arguments.
+            cause = cause.replace(self._server.password, "***")
+        return f"cannot use the store at {self._server}: {cause}"
+
+
+def milliseconds(seconds: float) -> int:
+    """Return a span that Valkey accepts: at least 1 ms, and for "never", centuries."""
+    return max(1, round(min(seconds, 1e10) * 1000))
