@@ -41,6 +41,7 @@ class Chain:
         self._unprinted = b""
         self._link = b'%b,"writer":"' + self.writer.encode() + b'","seq":%d'
         self._fd: int | None = None
+        self._last_file: str | None = None
         self._part = 0
         self._seq = 0
         self._head = records.GENESIS
@@ -64,6 +65,7 @@ class Chain:
             self._fd = self._create()
         if not self.size:
             self._append(self._fd, deque([self._header()]))
+            self._last_file = self.name
         if self.queue:
             self._append(self._fd, self.queue)
         self._print()
@@ -109,11 +111,17 @@ class Chain:
 
     def _saw(self) -> list[str]:
         """The newest files beside this one. Signed, the list gives away a writer that is removed whole."""
-        return [name for name in log_names(self._folder) if name != self.name][-WITNESSED_FILES:]
+        saw = []
+        for name in log_names(self._folder)[-WITNESSED_FILES:]:
+            with contextlib.suppress(FileNotFoundError):
+                if name != self.name and (self._folder / name).stat().st_size:
+                    saw.append(name)
+        return saw
 
     def _header(self) -> bytes:
         fields = {
             "file": self.name,
+            "after": self._last_file,
             "prev": self._head.decode(),
             "hostname": socket.gethostname(),
             "pid": os.getpid(),

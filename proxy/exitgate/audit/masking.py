@@ -1,6 +1,7 @@
 """Takes credentials out of URLs before they are logged. Parameter names stay, for policy tools."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote
 
 MASK = "REDACTED"
@@ -30,12 +31,17 @@ def mask(text: str, limit: int) -> str:
     # A name comes before its value, so cutting first exposes nothing and bounds the work.
     text = clip(text, limit)
     if "?" in text or "=" in text:
-        text = clip(_PARAMETER.sub(_mask_parameter, text), limit)
+        text = clip(_mask_parameters(text), limit)
     return text
 
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+@lru_cache(maxsize=256)  # a request's URL is logged twice
+def _mask_parameters(text: str) -> str:
+    return _PARAMETER.sub(_mask_parameter, text)
 
 
 def _mask_parameter(match: re.Match[str]) -> str:

@@ -108,7 +108,7 @@ def _encode(record: Record) -> bytes:
         if len(body) <= 1024 and body.isascii():
             return body[:-1]
     except orjson.JSONEncodeError:
-        pass  # a lone surrogate, say, which the slower encoder escapes
+        pass  # a lone surrogate, say
     limit = MAX_URL
     while True:
         bounded = {
@@ -130,7 +130,8 @@ def _bound(value: object, limit: int, depth: int = 0) -> object:
         return value
     items = min(MAX_ITEMS, limit // 8)
     if isinstance(value, Mapping) and depth < 2:
-        return {clip(str(k), limit): _bound(v, limit, depth + 1) for k, v in list(value.items())[:items]}
+        return {_bound(str(k), limit): _bound(v, limit, depth + 1) for k, v in list(value.items())[:items]}
     if isinstance(value, list | tuple | set | frozenset) and depth < 2:
         return [_bound(item, limit, depth + 1) for item in list(value)[:items]]
-    return clip(str(value), max(limit, 1))
+    # Strict JSON parsers refuse a lone surrogate, even an escaped one.
+    return clip(str(value)[: limit + 1].encode(errors="backslashreplace").decode(), max(limit, 1))

@@ -1,0 +1,162 @@
+"""Reads the request log back: one object per request, whichever writer or file it is in."""
+
+import heapq
+import itertools
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, TypedDict, cast
+
+import orjson
+from pydantic import TypeAdapter
+
+from exitgate.audit.filters import EVERYTHING, Filter
+from exitgate.audit.records import SIGNED_START, Record
+from exitgate.audit.sources import RECORD_START, STDIN, Tail
+from exitgate.errors import ExitgateError
+
+logger = logging.getLogger(__name__)
+
+BEGIN = RECORD_START + b'"type":"begin","id":"'
+END = RECORD_START + b'"type":"end","id":"'
+# How many records are sorted in memory. More than that go through temporary files.
+RUN_RECORDS = 25_000
+MAX_RUNS = 64
+_BOOKKEEPING = frozenset({"checkpoint", "file_opened", "file_closed"})
+
+
+class _Request(TypedDict):
+    v: Literal[1]
+    id: str
+    time: str
+    kind: str
+    client: str | None
+    source: str | None
+    method: str | None
+    url: str | None
+    host: str | None
+    port: int | None
+    address: str | None
+    decision: str
+    code: str | None
+    rule: str | None
+    policy: str | None
+    profile: str | None
+    grant: str | None
+    secrets: list[str]
+    redirected_from: str | None
+    status: int | None
+    bytes_up: int
+    bytes_down: int
+    duration_ms: float | None
+    detail: str | None
+    writer: str
+
+
+REQUEST_FIELDS = (*_Request.__annotations__, "finished")
+_validate = TypeAdapter(_Request).validator.validate_json
+
+
+def read_requests(
+    paths: Sequence[Path], where: Filter = EVERYTHING, *, events: bool = False
+) -> Iterator[Record]:
+    """Yield each request under `paths` (folders, files or captured stdout) in order of arrival.
+
+    `finished` is false for a request that went out and has no outcome: it is in flight, or its process
+    was killed. With `events`, those are yielded too, and have the key `event`.
+    """
+    return in_time_order(scan(open_tail(paths, where), where, events=events))
+
+
+def open_tail(paths: Sequence[Path], where: Filter = EVERYTHING) -> Tail:
+    for path in paths:
+        if path != STDIN and not path.exists():
+            raise ExitgateError(f"there is no request log at {path}")
+    tail = Tail(paths)
+    if where.since:
+        tail.skip(before=where.since - 3600)  # a file server's clock may be behind the writer's
+    return tail
+
+
+def scan(
+    tail: Tail, where: Filter = EVERYTHING, *, events: bool = False, unfinished: bool = True
+) -> Iterator[Record]:
+    """Like `read_requests`, in no order and so faster, for the records that `tail` has not yielded yet."""
+    lines = _latest(tail.records()) if unfinished else (r for r in tail.records() if not r.startswith(BEGIN))
+    damaged = 0
+    for line in lines:
+        try:
+            record = parse(line, events=events)
+        except ValueError:
+            damaged += 1
+            continue
+        if record and (where is EVERYTHING or where(record)):
+            yield record
+    if damaged:
+        logger.warning("Skipped %d damaged records. `exitgate log verify` says where they are.", damaged)
+
+
+def _latest(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Drop each `begin` that has an `end`, which repeats all that it says. Only those in flight are held."""
+    begun: dict[bytes, bytes] = {}
+    for line in lines:
+        if line.startswith(BEGIN):
+            begun[line[len(BEGIN) : line.find(b'"', len(BEGIN))]] = line
+            continue
+        if line.startswith(END):
+            begun.pop(line[len(END) : line.find(b'"', len(END))], None)
+        yield line
+    yield from begun.values()
+
+
+def parse(line: bytes, *, events: bool) -> Record | None:
+    """A request, an event if asked for, or None. Raises ValueError for a damaged record."""
+    finished = line.startswith(END)
+    if finished or line.startswith(BEGIN):
+        request = cast(Record, _validate(line))
+        request["finished"] = finished
+        return request
+    if not events:
+        return None
+    event: Record = orjson.loads(line)
+    if not (isinstance(event.get("event"), str) and isinstance(event.get("time"), str)):
+        raise ValueError("not an event")
+    if line.startswith(SIGNED_START) and event["event"] in _BOOKKEEPING:
+        return None
+    for key in ("type", "seq", "hash", "sig", "prev", "saw", "after"):
+        event.pop(key, None)
+    return event
+
+
+def in_time_order(records: Iterable[Record]) -> Iterator[Record]:
+    """Sort in bounded memory. A request is written when it ends, so the files are not in this order."""
+    keyed = (b"%b\t%b\n" % (orjson.dumps(record["time"]), orjson.dumps(record)) for record in records)
+    runs: list[Iterator[bytes]] = []
+    while len(run := sorted(itertools.islice(keyed, RUN_RECORDS))) == RUN_RECORDS:
+        runs.append(_spill(run))
+        run.clear()
+        if len(runs) == MAX_RUNS:
+            runs = [_spill(heapq.merge(*runs))]
+    for line in heapq.merge(*runs, run):
+        yield orjson.loads(line.partition(b"\t")[2])
+
+
+def _spill(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Move `lines` to a nameless temporary file, which lives as long as the iterator."""
+
+    def stored() -> Iterator[bytes]:
+        with tempfile.TemporaryFile() as file:
+            file.writelines(lines)
+            file.seek(0)
+            yield b""
+            yield from file
+
+    iterator = stored()
+    try:
+        next(iterator)
+    except OSError as error:
+        raise ExitgateError(
+            f"cannot sort this much of the log: {error}. Set TMPDIR, or narrow it with --since."
+        ) from error
+    return iterator

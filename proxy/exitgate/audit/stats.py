@@ -1,0 +1,82 @@
+"""Adds up requests by client, host and refusal."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable
+
+from exitgate.audit.records import Record
+
+# Beyond this many rows the rarer half is dropped, so that made-up names cannot exhaust memory.
+MAX_ROWS = 100_000
+COLUMNS = ("requests", "refused", "bytes_up", "bytes_down")
+
+
+class _Table[Key]:
+    def __init__(self) -> None:
+        self.rows: dict[Key, list[int]] = {}
+        self.pruned = False
+
+    def add(self, key: Key, requests: int, refused: int, up: int, down: int) -> None:
+        row = self.rows.get(key)
+        if row is None:
+            if len(self.rows) >= MAX_ROWS:
+                self.rows, self.pruned = dict(self.top(MAX_ROWS // 2)), True
+            row = self.rows[key] = [0, 0, 0, 0]
+        row[0] += requests
+        row[1] += refused
+        row[2] += up
+        row[3] += down
+
+    def top(self, count: int) -> list[tuple[Key, list[int]]]:
+        return heapq.nlargest(count, self.rows.items(), key=lambda item: item[1])
+
+
+def summarised_count(event: Record) -> int:
+    """How many refusals an event stands for."""
+    count = event.get("count")
+    return count if event["event"] == "refusals_summarised" and isinstance(count, int) else 0
+
+
+def add_up(records: Iterable[Record], top: int) -> Record:
+    """Totals, and the `top` rows of each table. Summarised refusals count in the totals and per client."""
+    clients, hosts = _Table[str | None](), _Table[str | None]()
+    refusals = _Table[tuple[str | None, str | None, str]]()
+    decisions = Counter[str]()
+    first, last = "~", ""
+    bytes_up = bytes_down = unfinished = summarised = 0
+    for record in records:
+        if "event" in record:
+            if count := summarised_count(record):
+                summarised += count
+                decisions["deny"] += count
+                clients.add(str(record.get("client")), count, count, 0, 0)
+            continue
+        decision, up, down = record["decision"], record["bytes_up"], record["bytes_down"]
+        refused = decision == "deny"
+        decisions[decision] += 1
+        clients.add(record["client"], 1, refused, up, down)
+        hosts.add(record["host"], 1, refused, up, down)
+        if decision != "allow":
+            refusals.add((record["host"], record["code"], decision), 1, refused, up, down)
+        first, last = min(first, record["time"]), max(last, record["time"])
+        bytes_up += up
+        bytes_down += down
+        unfinished += not record["finished"]
+    return {
+        "v": 1,
+        "first": first if last else None,
+        "last": last or None,
+        "requests": decisions.total(),
+        "decisions": dict(decisions.most_common()),
+        "unfinished": unfinished,
+        "summarised": summarised,
+        "bytes_up": bytes_up,
+        "bytes_down": bytes_down,
+        "approximate": clients.pruned or hosts.pruned or refusals.pruned,
+        "clients": [{"client": key, **dict(zip(COLUMNS, row, strict=True))} for key, row in clients.top(top)],
+        "hosts": [{"host": key, **dict(zip(COLUMNS, row, strict=True))} for key, row in hosts.top(top)],
+        "refusals": [
+            {"host": host, "code": code, "decision": decision, "requests": row[0]}
+            for (host, code, decision), row in refusals.top(top)
+        ],
+    }

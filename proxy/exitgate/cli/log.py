@@ -1,0 +1,269 @@
+"""`exitgate log`: read, add up and check the request log."""
+
+import contextlib
+import csv
+import heapq
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from exitgate.cli.options import JsonOption, StateOption, state_at
+from exitgate.errors import ExitgateError
+from exitgate.policy.codes import Code
+from exitgate.text.printable import printable
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+    from exitgate.audit.filters import Filter
+    from exitgate.audit.findings import Head
+    from exitgate.audit.records import Record
+
+POLL_SECONDS = 0.25
+DECISIONS = ("allow", "deny", "would_deny", "abort")
+
+log = typer.Typer()
+
+
+def _filter_option(name: str, metavar: str, description: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=description, rich_help_panel="Filters")
+
+
+Logs = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--log",
+        metavar="PATH",
+        help="A log folder, a file, captured stdout or - for stdin. Repeat it to merge replicas.",
+        show_default="the state folder's log",
+    ),
+]
+Clients = Annotated[list[str] | None, _filter_option("--client", "NAME", "This client. * is a wildcard.")]
+Hosts = Annotated[list[str] | None, _filter_option("--host", "HOST", "This host. * is a wildcard.")]
+Decisions = Annotated[list[str] | None, _filter_option("--decision", "WORD", f"{', '.join(DECISIONS)}.")]
+Codes = Annotated[list[str] | None, _filter_option("--code", "CODE", "Such as HOST_NOT_ALLOWED.")]
+Methods = Annotated[list[str] | None, _filter_option("--method", "METHOD", "Such as POST.")]
+Ids = Annotated[list[str] | None, _filter_option("--id", "ID", "The id in a refusal or in X-Exitgate-Id.")]
+Since = Annotated[str | None, _filter_option("--since", "TIME", "An age (15m, 2h, 7d) or an ISO 8601 time.")]
+Until = Annotated[str | None, _filter_option("--until", "TIME", "Before this age or time.")]
+
+
+@log.callback(invoke_without_command=True)
+def show(
+    context: typer.Context,
+    state: StateOption = None,
+    logs: Logs = None,
+    client: Clients = None,
+    host: Hosts = None,
+    decision: Decisions = None,
+    code: Codes = None,
+    method: Methods = None,
+    request_id: Ids = None,
+    since: Since = None,
+    until: Until = None,
+    last: Annotated[
+        int | None, typer.Option("--last", "-n", min=0, metavar="N", help="Only the newest N.")
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on printing requests as they end.")
+    ] = False,
+    events: Annotated[
+        bool, typer.Option("--events", help="Also show policy loads, grants and so on.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV that is safe in a spreadsheet.")] = False,
+) -> None:
+    """Read the request log, oldest first."""
+    if context.invoked_subcommand:
+        if any(context.params.values()):
+            raise ExitgateError(
+                f"options go after the command: exitgate log {context.invoked_subcommand} --…"
+            )
+        return
+    from exitgate.audit.reader import in_time_order, open_tail, scan
+    from exitgate.audit.sources import Tail
+
+    if as_csv and (as_json or events):
+        raise ExitgateError("--csv goes with neither --json nor --events")
+    where = _filter(client, host, decision, code, method, request_id, since, until)
+    if follow and not logs and not state_at(state).audit.exists():
+        print(f"Waiting for a log in {printable(str(state_at(state).audit))}", file=sys.stderr)
+        tail = Tail([state_at(state).audit])
+    else:
+        tail = open_tail(_paths(state, logs), where)
+    emit = _printer(as_json=as_json, as_csv=as_csv)
+    found: Iterable[Record] = scan(tail, where, events=events)
+    if last is not None:
+        # Asked for none, `nlargest` would not read on to the end, where following starts.
+        found = heapq.nlargest(last + 1, found, key=lambda record: record["time"])[:last]
+    record = None
+    for record in in_time_order(found):
+        emit(record)
+    if record is None and not follow:
+        print("No requests match.", file=sys.stderr)
+    with contextlib.suppress(KeyboardInterrupt):
+        while follow:
+            sys.stdout.flush()
+            time.sleep(POLL_SECONDS)
+            for record in in_time_order(scan(tail, where, events=events, unfinished=False)):
+                emit(record)
+
+
+@log.command()
+def stats(
+    state: StateOption = None,
+    logs: Logs = None,
+    client: Clients = None,
+    host: Hosts = None,
+    decision: Decisions = None,
+    code: Codes = None,
+    method: Methods = None,
+    since: Since = None,
+    until: Until = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="Rows in each table.")] = 10,
+    as_json: JsonOption = False,
+) -> None:
+    """Add up requests and bytes by client, host and refusal."""
+    from exitgate.audit.display import stats_text
+    from exitgate.audit.reader import open_tail, scan
+    from exitgate.audit.stats import add_up
+
+    where = _filter(client, host, decision, code, method, None, since, until)
+    totals = add_up(scan(open_tail(_paths(state, logs), where), where, events=True), top)
+    print(json.dumps(totals) if as_json else stats_text(totals))
+
+
+@log.command()
+def verify(
+    state: StateOption = None,
+    logs: Logs = None,
+    key: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="A writer's public key. Repeatable.", show_default="the state's audit.pub"
+        ),
+    ] = None,
+    heads: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The --json output of an earlier check. Finds a cut-off tail."),
+    ] = None,
+    strict: Annotated[
+        bool,
+        typer.Option("--strict", help="Also fail unless every chain is whole and ends with a signed stop."),
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Check that no record was edited, removed, inserted or reordered. Exits with 1 if one was."""
+    from exitgate.audit import verifier
+    from exitgate.audit.display import report_text
+
+    kept = _heads(heads) if heads else []
+    paths = _paths(state, logs)
+    keys = [_public_key(path) for path in key or [state_at(state).audit_public_key]]
+    report = verifier.verify(paths, keys, kept)
+    if strict:
+        report.problems += report.notes
+        report.notes = []
+    if report.ok and not report.records:
+        raise ExitgateError(f"there are no records to check in {', '.join(map(str, paths))}")
+    print(report.model_dump_json(ensure_ascii=True) if as_json else report_text(report))
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def _paths(state: Path | None, logs: list[Path] | None) -> list[Path]:
+    paths = logs or [state_at(state).audit]
+    for path in paths:
+        if str(path) != "-" and not path.exists():
+            raise ExitgateError(
+                f"there is no request log at {path}. Give --state as for `serve`, or --log PATH."
+            )
+    return paths
+
+
+def _filter(
+    clients: Clients,
+    hosts: Hosts,
+    decisions: Decisions,
+    codes: Codes,
+    methods: Methods,
+    ids: Ids,
+    since: Since,
+    until: Until,
+) -> "Filter":
+    from exitgate.audit.filters import EVERYTHING, Filter, host_pattern, parse_time
+
+    if not (clients or hosts or decisions or codes or methods or ids or since or until):
+        return EVERYTHING
+    return Filter(
+        clients=clients or (),
+        hosts=[host_pattern(host) for host in hosts or ()],
+        decisions=_among(decisions, DECISIONS, "--decision"),
+        codes=_among(codes, list(Code.__members__), "--code"),
+        methods=[method.upper() for method in methods or ()],
+        ids=ids or (),
+        since=parse_time(since) if since else None,
+        until=parse_time(until) if until else None,
+    )
+
+
+def _among(given: list[str] | None, known: Sequence[str], option: str) -> list[str]:
+    """A misspelt filter must not pass for "nothing happened"."""
+    spellings = {word.lower(): word for word in known}
+    try:
+        return [
+            spellings[w.strip().lower().replace("-", "_")] for words in given or () for w in words.split(",")
+        ]
+    except KeyError as error:
+        raise ExitgateError(f"{option} {error} is not one of {', '.join(known)}") from None
+
+
+def _printer(*, as_json: bool, as_csv: bool) -> Callable[["Record"], None]:
+    from exitgate.audit.display import HEADING, csv_cell, table_row
+    from exitgate.audit.reader import REQUEST_FIELDS
+
+    if as_json:
+        return lambda record: print(json.dumps(record))
+    if as_csv:
+        writer = csv.writer(sys.stdout)
+        writer.writerow(REQUEST_FIELDS)
+        return lambda record: writer.writerow([csv_cell(record[name]) for name in REQUEST_FIELDS])
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    print(HEADING)
+    return lambda record: print(table_row(record, colour=colour))
+
+
+def _public_key(path: Path) -> "Ed25519PublicKey":
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+    try:
+        key = load_pem_public_key(path.read_bytes())
+    except OSError as error:
+        raise ExitgateError(
+            f"cannot read the public key {path}: {error.strerror}. Name it with --key."
+        ) from None
+    except ValueError:
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise ExitgateError(f"{path} is not an Ed25519 public key in PEM, as the gate's audit.pub is")
+    return key
+
+
+def _heads(path: Path) -> list["Head"]:
+    from exitgate.audit.findings import Report
+
+    try:
+        heads = Report.model_validate_json(path.read_bytes()).heads
+    except OSError as error:
+        raise ExitgateError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        heads = []
+    if not heads:
+        raise ExitgateError(f"{path} holds no chain heads from this version's `exitgate log verify --json`")
+    return heads
