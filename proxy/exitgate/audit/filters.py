@@ -25,7 +25,7 @@ def parse_time(text: str) -> float:
         return min(max(0.0, datetime.fromisoformat(text.strip()).timestamp()), _LAST_MOMENT)
     except (ValueError, OverflowError):
         raise ExitgateError(
-            f"{text!r} is not a time. Write an age (90s, 15m, 2h, 7d) or a date (2026-01-31, 2026-01-31T09:30Z)."
+            f"{text!r} is not a time. Write an age (15m, 2h, 7d) or a date (2026-01-31, 2026-01-31T09:30Z)."
         ) from None
 
 

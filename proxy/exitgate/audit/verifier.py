@@ -47,17 +47,18 @@ class _Writer:
     gaps: list[tuple[range, Finding]] = field(default_factory=list)
 
 
-def verify(paths: Sequence[Path], keys: Sequence[Ed25519PublicKey], heads: Sequence[Head] = ()) -> Report:
-    """Check every file under `paths`. `heads`, from an earlier report, must still be in their chains."""
+def verify(paths: Sequence[Path], keys: Sequence[bytes], heads: Sequence[Head] = ()) -> Report:
+    """Check every file under `paths` against raw Ed25519 public keys.
+
+    `heads`, from an earlier report, must still be in their chains.
+    """
     return _Verifier(paths, keys, heads).run()
 
 
 class _Verifier:
-    def __init__(
-        self, paths: Sequence[Path], keys: Sequence[Ed25519PublicKey], heads: Sequence[Head]
-    ) -> None:
+    def __init__(self, paths: Sequence[Path], keys: Sequence[bytes], heads: Sequence[Head]) -> None:
         self._paths = paths
-        self._keys = keys
+        self._keys = [Ed25519PublicKey.from_public_bytes(key) for key in keys]
         self._awaited = {(head.writer, head.seq): head for head in heads}
         self._report = Report()
         self._writers: dict[str, _Writer] = {}
@@ -79,7 +80,8 @@ class _Verifier:
                     late.add(written_name(path) or "")
         for writer in self._writers.values():
             self._check_end(writer, late)
-        for name, self._place in self._witnessed.items():
+        for name, place in self._witnessed.items():
+            self._place = place
             if name not in self._present and name not in late and name > self._deleted_through:
                 self._find("missing", f"{name} is missing or empty, and retention did not delete it")
         for head in self._awaited.values():

@@ -19,8 +19,6 @@ from exitgate.policy.codes import Code
 from exitgate.text.printable import printable
 
 if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
     from exitgate.audit.filters import Filter
     from exitgate.audit.findings import Head
     from exitgate.audit.records import Record
@@ -162,10 +160,15 @@ def verify(
     """Check that no record was edited, removed, inserted or reordered. Exits with 1 if one was."""
     from exitgate.audit import verifier
     from exitgate.audit.display import report_text
+    from exitgate.config.keys import read_public_keys
 
     kept = _heads(heads) if heads else []
     paths = _paths(state, logs)
-    keys = [_public_key(path) for path in key or [state_at(state).audit_public_key]]
+    keys: list[bytes] = []
+    for path in key or [state_at(state).audit_public_key]:
+        if not (path.exists() and (found := read_public_keys(path))):
+            raise ExitgateError(f"there is no public key in {path}. Give the gate's audit.pub with --key.")
+        keys += found
     report = verifier.verify(paths, keys, kept)
     if strict:
         report.problems += report.notes
@@ -236,23 +239,6 @@ def _printer(*, as_json: bool, as_csv: bool) -> Callable[["Record"], None]:
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     print(HEADING)
     return lambda record: print(table_row(record, colour=colour))
-
-
-def _public_key(path: Path) -> "Ed25519PublicKey":
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-    from cryptography.hazmat.primitives.serialization import load_pem_public_key
-
-    try:
-        key = load_pem_public_key(path.read_bytes())
-    except OSError as error:
-        raise ExitgateError(
-            f"cannot read the public key {path}: {error.strerror}. Name it with --key."
-        ) from None
-    except ValueError:
-        key = None
-    if not isinstance(key, Ed25519PublicKey):
-        raise ExitgateError(f"{path} is not an Ed25519 public key in PEM, as the gate's audit.pub is")
-    return key
 
 
 def _heads(path: Path) -> list["Head"]:

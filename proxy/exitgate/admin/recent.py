@@ -1,0 +1,66 @@
+"""The newest part of the request log, held in memory while someone looks at the page."""
+
+import threading
+import time
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+from exitgate.audit.reader import scan
+from exitgate.audit.records import Record
+from exitgate.audit.sources import Tail
+from exitgate.audit.stats import summarised_count
+from exitgate.text.printable import printable
+
+MAX_AGE = 86_400
+MAX_REQUESTS = 20_000
+MAX_EVENTS = 5000
+MAX_READ_BYTES = 32 << 20
+# After a longer pause the backlog may be of any size, so reading starts again near the end.
+STALE_SECONDS = 20
+
+
+class Snapshot(NamedTuple):
+    """`requests` are newest first. With `complete_from`, older ones exist and were left out."""
+
+    requests: list[Record]
+    summaries: list[Record]
+    grants: list[Record]
+    complete_from: str | None
+
+
+class Recent:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._read_at = -float("inf")
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            if time.monotonic() - self._read_at > STALE_SECONDS:
+                self._start_again()
+            for record in scan(self._tail, events=True):
+                self._take({k: printable(v) if isinstance(v, str) else v for k, v in record.items()})
+            self._read_at = time.monotonic()
+            newest = sorted(self._requests.values(), key=lambda record: record["time"], reverse=True)
+            if len(newest) > MAX_REQUESTS:
+                del newest[MAX_REQUESTS:]
+                self._requests = {record["id"]: record for record in reversed(newest)}
+                self._cut = True
+            complete_from = newest[-1]["time"] if self._cut and newest else None
+            return Snapshot(newest, list(self._summaries), list(self._grants), complete_from)
+
+    def _start_again(self) -> None:
+        self._tail = Tail([self._folder])
+        self._cut = self._tail.skip(before=time.time() - MAX_AGE, keep_bytes=MAX_READ_BYTES)
+        self._requests: dict[str, Record] = {}
+        self._summaries = deque[Record](maxlen=MAX_EVENTS)
+        self._grants = deque[Record](maxlen=MAX_EVENTS)
+
+    def _take(self, record: Record) -> None:
+        if "event" not in record:
+            self._requests[record["id"]] = record
+        elif summarised_count(record):
+            self._summaries.append(record)
+        elif record["event"] == "grant_seen":
+            self._grants.append(record)

@@ -1,0 +1,114 @@
+"""The panels that come from the store: budgets and brief outcomes."""
+
+import asyncio
+import json
+from collections.abc import Coroutine, Sequence
+from typing import Any, NamedTuple
+
+from exitgate.audit.masking import mask
+from exitgate.audit.records import Record
+from exitgate.config.state import State
+from exitgate.policy.budget import Kind, counter_key, counters
+from exitgate.policy.identity import Client
+from exitgate.policy.model import Policy
+from exitgate.store import open_captures, open_ledger
+from exitgate.store.captures import Stored
+from exitgate.store.errors import StoreUnavailable
+from exitgate.text.printable import printable
+
+STORE_SECONDS = 3
+LAST_BRIEFS = 6
+TOTALS: tuple[Kind, ...] = ("requests", "upload_bytes", "download_bytes")
+
+
+class Meter(NamedTuple):
+    """A counter to show. `per` is None for a grant's, which never starts again."""
+
+    kind: Kind
+    key: str
+    limit: float | None
+    per: float | None
+    grant: str | None = None
+
+
+def meters(request: Record, grants: Sequence[Record], policy: Policy | None) -> list[Meter]:
+    """The counters that the client behind `request` draws on."""
+    found = []
+    if policy and (profile := policy.profiles.get(request["profile"])):
+        found = [
+            Meter(counter.kind, counter.key, counter.limit, counter.window if counter.renews else None)
+            for counter in counters(Client(request["client"], profile))
+            if counter.kind in TOTALS
+        ]
+    if grant := request["grant"]:
+        # The gate keeps no grants. Their limits are known here only from the log.
+        budget = next((event.get("budget") for event in grants if event.get("grant") == grant), None)
+        for kind in TOTALS:
+            limit = budget.get(kind) if isinstance(budget, dict) else None
+            limit = limit if isinstance(limit, int | float) else None
+            found.append(Meter(kind, counter_key(kind, "grant", grant), limit, None, grant))
+    return found
+
+
+class StorePanels:
+    """Each call opens the store for itself, because a store belongs to one event loop."""
+
+    def __init__(self, state: State, url: str | None) -> None:
+        self._state = state
+        self._url = url
+
+    def budget(self, shown: Sequence[Meter]) -> Record:
+        return _run(self._budget(shown)) if shown else {"meters": []}
+
+    def briefs(self, client: str | None) -> Record:
+        return _run(self._briefs(client))
+
+    def brief(self, request_id: str) -> Record:
+        return _run(self._brief(request_id))
+
+    async def _budget(self, shown: Sequence[Meter]) -> Record:
+        ledger = open_ledger(self._url, self._state)
+        try:
+            spent = await ledger.spent([meter.key for meter in shown])
+        finally:
+            await ledger.close()
+        return {
+            "meters": [
+                {**meter._asdict(), "spent": amount}
+                for meter, amount in zip(shown, spent, strict=True)
+                if amount or meter.limit is not None
+            ]
+        }
+
+    async def _briefs(self, client: str | None) -> Record:
+        captures = open_captures(self._url, self._state)
+        try:
+            counts = await captures.counts()
+            last = [_outline(stored) async for stored in captures.briefs(client=client, last=LAST_BRIEFS)]
+        finally:
+            await captures.close()
+        return {"queued": counts.queued, "outcomes": counts.outcomes, "last": last[::-1][:LAST_BRIEFS]}
+
+    async def _brief(self, request_id: str) -> Record:
+        captures = open_captures(self._url, self._state)
+        try:
+            stored = await captures.brief(request_id)
+        finally:
+            await captures.close()
+        return _outline(stored) if stored else {}
+
+
+def _outline(stored: Stored) -> Record:
+    """What became of a page, without any of its words."""
+    brief = json.loads(stored.json) if stored.json else {"outcome": "pending"}
+    return {
+        "url": printable(mask(brief.get("url") or "", 300)),
+        **{name: brief.get(name) for name in ("id", "outcome", "code", "findings")},
+    }
+
+
+def _run(work: Coroutine[Any, Any, Record]) -> Record:
+    try:
+        return asyncio.run(asyncio.wait_for(work, STORE_SECONDS))
+    except (StoreUnavailable, TimeoutError):
+        return {"error": "The store cannot be reached."}
