@@ -45,7 +45,7 @@ class Capture:
 
     @property
     def lane(self) -> str:
-        """Whose share of the queue this takes. A client's own backlog never refuses a page that it waits for."""
+        """Whose share of the queue this takes. What a client waits for is apart from its backlog."""
         return f"{self.urgent:d}:{self.client}"
 
 
@@ -114,14 +114,14 @@ class Captures(ABC):
             raise QueueFull("the capture queue, or this client's share of it, is full")
 
     @abstractmethod
-    async def brief(self, id: str) -> Stored | None:
+    async def brief(self, capture_id: str) -> Stored | None:
         """Return None for an id that was never queued, or is past retention."""
 
-    async def wait(self, id: str, timeout: float) -> Stored | None:
+    async def wait(self, capture_id: str, timeout: float) -> Stored | None:
         """Return as `brief` does, once the capture is no longer pending or `timeout` has passed."""
         stored = None
         async for _ in _polls(timeout):
-            stored = await self.brief(id)
+            stored = await self.brief(capture_id)
             if stored is None or stored.json is not None:
                 break
         return stored

@@ -13,7 +13,7 @@ type Places = Mapping[str, Collection[str]]
 
 
 class Leasing(ABC):
-    """`Ledger.hold` and `Ledger.release`. A place lapses after `lease_seconds` unless this object renews it."""
+    """`Ledger.hold` and `Ledger.release`. A place lapses after `lease_seconds` unless it is renewed."""
 
     lease_seconds = 30.0
 

@@ -27,10 +27,9 @@ GRACE_SECONDS = 5
 
 @dataclass(frozen=True, slots=True)
 class Allowance:
-    """What one call may use. `memory` is address space."""
+    """What one call may use. `seconds` bounds both elapsed and CPU time, and `memory` is address space."""
 
-    seconds: float = 30
-    cpu_seconds: int = 20
+    seconds: float = 20
     memory: int = 1 << 30
     reply_bytes: int = 16 << 20
 
@@ -79,7 +78,7 @@ class Confined[T]:
     ) -> None:
         self.isolation = Isolation()
         self._allowance = limits = allowance or Allowance()
-        self._setup = Setup(function, samples, limits.seconds, limits.cpu_seconds, limits.memory)
+        self._setup = Setup(function, samples, limits.seconds, limits.memory)
         self._returns = TypeAdapter(returns)
         self._turn = threading.Lock()
         self._warden: subprocess.Popen[bytes] | None = None

@@ -14,7 +14,8 @@ log = logging.getLogger(__name__)
 CODE = re.compile(r"[A-Z][A-Z0-9_]{0,63}")
 MEDIA_TYPE = re.compile(r"[\w!#$%&'*+.^`|~-]{1,127}/[\w!#$%&'*+.^`|~-]{1,127}", re.ASCII)
 SAMPLE = f"""<!doctype html><meta charset=utf-8><title>Sample</title>
-<style>@media screen {{ nav > a.b {{ display: none; color: #fff }} }}</style><nav><a class=b href=/>Home</a></nav>
+<style>@media screen {{ nav > a.b {{ display: none; color: #fff }} }}</style>
+<nav><a class=b href=/>Home</a></nav>
 <article><h1>Sample</h1>{"<p style='color: red'>A café, and a <a href=/a>link</a> in a sentence.</p>" * 20}
 <ul><li>One</ul><table><tr><th>A<tr><td>1</table><pre>code</pre></article>""".encode()
 

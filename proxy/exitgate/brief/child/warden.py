@@ -5,6 +5,7 @@ It never reads a page, so no fork inherits anything of an earlier one.
 
 import gc
 import json
+import math
 import os
 import pickle
 import pkgutil
@@ -66,7 +67,7 @@ def _serve(function: Callable[..., object], setup: Setup, steps: list[Callable[[
     status = RAISED
     try:
         try:
-            _limit(resource.RLIMIT_CPU, setup.cpu_seconds, grace=1)
+            _limit(resource.RLIMIT_CPU, math.ceil(setup.seconds), grace=1)  # holds without a warden
             for forbidden in (resource.RLIMIT_CORE, resource.RLIMIT_FSIZE, resource.RLIMIT_NPROC):
                 _limit(forbidden, 0)
             for step in steps:

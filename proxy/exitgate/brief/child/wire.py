@@ -15,5 +15,4 @@ class Setup(NamedTuple):
     function: str
     samples: tuple[bytes, ...]
     seconds: float
-    cpu_seconds: int
     memory: int

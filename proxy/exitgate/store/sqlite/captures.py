@@ -47,8 +47,8 @@ class SqliteCaptures(Captures):
 
         return await self._db.write(put, flush=True)
 
-    async def brief(self, id: str) -> Stored | None:
-        rows = await self._db.query(FIND, id, id)
+    async def brief(self, capture_id: str) -> Stored | None:
+        rows = await self._db.query(FIND, capture_id, capture_id)
         return Stored(*rows[0]) if rows else None
 
     # The worker's writes need no flush: one that a power cut undoes leaves the capture in the queue.
@@ -79,11 +79,11 @@ class SqliteCaptures(Captures):
             row = db.execute("SELECT id, client, size FROM queue WHERE seq = ?", (claim.ticket,)).fetchone()
             if not row:
                 return False
-            id, client, freed = row
+            capture_id, client, freed = row
             db.execute("DELETE FROM queue WHERE seq = ?", (claim.ticket,))
             db.execute("DELETE FROM pages WHERE seq = ?", (claim.ticket,))
             sql = "INSERT INTO briefs (id, client, made, size, json) VALUES (?, ?, ?, ?, ?)"
-            db.execute(sql, (id, client, time.time(), size, brief))
+            db.execute(sql, (capture_id, client, time.time(), size, brief))
             _add(db, {"queued": -1, "queued_bytes": -freed, "brief_bytes": size})
             _add(db, {f"outcome:{outcome}": 1, "shells": shell})
             return True
@@ -101,7 +101,7 @@ class SqliteCaptures(Captures):
         beyond, order, start = ("<", "DESC", 1 << 62) if backwards else (">", "ASC", 0)
         sql = f"SELECT seq, id, client FROM briefs WHERE seq {beyond} ? ORDER BY seq {order} LIMIT ?"
         rows = await self._db.query(sql, int(cursor or start), INDEX_PAGE)
-        return [Entry(str(seq), id, client) for seq, id, client in rows]
+        return [Entry(str(seq), *rest) for seq, *rest in rows]
 
     async def close(self) -> None:
         await self._db.close()

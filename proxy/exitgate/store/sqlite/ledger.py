@@ -18,7 +18,8 @@ SCHEMA = """
 CREATE TABLE IF NOT EXISTS hops (key TEXT PRIMARY KEY, expires REAL, value BLOB);
 CREATE INDEX IF NOT EXISTS hops_expiry ON hops (expires);
 CREATE TABLE IF NOT EXISTS counters (key TEXT PRIMARY KEY, expires REAL, value INTEGER) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS places (key TEXT, lease TEXT, expires REAL, PRIMARY KEY (key, lease)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS places (
+    key TEXT, lease TEXT, expires REAL, PRIMARY KEY (key, lease)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS revocations (key TEXT PRIMARY KEY, expires REAL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS firsts (key TEXT PRIMARY KEY, expires REAL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS purged (id INTEGER PRIMARY KEY, time REAL)
@@ -138,5 +139,5 @@ def _purge(db: Connection) -> None:
         db.execute(f"DELETE FROM {table} WHERE expires <= ?", (now,))
     surplus = "SELECT rowid FROM hops ORDER BY expires DESC LIMIT -1 OFFSET ?"
     db.execute(f"DELETE FROM hops WHERE rowid IN ({surplus})", (MAX_HOPS,))
-    # Always a write, so that the restarted log's header is flushed before the loop's unflushed writes build on it.
+    # Always write, so that the restarted log's header is flushed before the loop's writes build on it.
     db.execute("REPLACE INTO purged VALUES (1, ?)", (now,))

@@ -65,8 +65,8 @@ for _, stream in ipairs({{urgent, background}}) do
         if lapsed then
             return {{redis.call('XCLAIM', stream, 'workers', 'worker', 0, lapsed[1])[1], lapsed[4] + 1}}
         end
-        local fresh = redis.call('XREADGROUP', 'GROUP', 'workers', 'worker', 'COUNT', 1, 'STREAMS', stream, '>')
-        if fresh then return {{fresh[1][2][1], 1}} end
+        local new = redis.call('XREADGROUP', 'GROUP', 'workers', 'worker', 'COUNT', 1, 'STREAMS', stream, '>')
+        if new then return {{new[1][2][1], 1}} end
     end
 end
 """)
@@ -80,7 +80,7 @@ if redis.call('XDEL', stream, ticket) == 0 then return 0 end
 redis.call('XACK', stream, 'workers', ticket)
 redis.call('HSET', briefs, id, brief)
 redis.call('XADD', made, '*', 'id', id, 'client', client)
-account(lane, -1, -size)
+account(lane, -1, 0 - size)
 redis.call('HINCRBY', tally, 'brief_bytes', #brief)
 redis.call('HINCRBY', tally, 'outcome:' .. outcome, 1)
 redis.call('HINCRBY', tally, 'shells', shell)
@@ -99,8 +99,8 @@ for _, entry in ipairs(redis.call('XRANGE', made, '-', '+', 'COUNT', batch)) do
     redis.call('HDEL', clients, id)
     deleted = deleted + 1
 end
-if number(tally, 'max_queued') ~= tonumber(max_queued) or number(tally, 'max_queued_bytes') ~= tonumber(max_bytes)
-then
+if redis.call('HGET', tally, 'max_queued') ~= max_queued
+    or redis.call('HGET', tally, 'max_queued_bytes') ~= max_bytes then
     redis.call('HSET', tally, 'max_queued', max_queued, 'max_queued_bytes', max_bytes)
 end
 return deleted
@@ -116,8 +116,8 @@ class ValkeyCaptures(Captures):
         entry = capture.id, capture.client, capture.lane, capture.head(), capture.body
         return bool(await self._run(PUT, _stream(capture), *entry, *defaults, size=len(capture.body)))
 
-    async def brief(self, id: str) -> Stored | None:
-        client, brief = await self._run(FIND, id)
+    async def brief(self, capture_id: str) -> Stored | None:
+        client, brief = await self._run(FIND, capture_id)
         return None if client is None else Stored(client.decode(), brief and brief.decode())
 
     async def _claim(self) -> Claim | None:

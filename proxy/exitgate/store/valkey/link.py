@@ -18,14 +18,18 @@ type Argument = str | bytes | int | float
 CONNECTIONS = 16
 PROBE_INTERVAL = 0.25
 SLOWEST_BYTES_PER_SECOND = 4 << 20
+CLOCK = """
+local function now()
+    local time = redis.call('TIME')
+    return time[1] * 1000 + math.floor(time[2] / 1000)
+end"""
 
 
 class Script:
     """Lua source. It may use `now()`, the server's clock in milliseconds, which all replicas share."""
 
     def __init__(self, source: str) -> None:
-        clock = "local function now() local t = redis.call('TIME') return t[1] * 1000 + math.floor(t[2] / 1000) end"
-        self.source = f"{clock}\n{source}"
+        self.source = f"{CLOCK}\n{source}"
         self.digest = sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
 
