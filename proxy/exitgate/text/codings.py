@@ -18,7 +18,7 @@ PIECE_BYTES = 64 * 1024
 MAX_CODINGS = 4
 # The end of a member copies the input that is left, so input goes in by short slices.
 _INPUT_BYTES = 16 * 1024
-# A layer that is fed this much and gives nothing is burning time on empty blocks, where no output cap sees it.
+# Inner layers that take this much and give nothing burn time on empty blocks, which no output cap sees.
 _MAX_IDLE_BYTES = 1024 * 1024
 _ZSTD_WINDOW_LOG = 23  # RFC 9659: 8 MiB
 
