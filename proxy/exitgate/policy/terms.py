@@ -1,0 +1,237 @@
+"""Finds private terms in what a client sends.
+
+Terms and text are reduced to skeletons. A term matches where its letters follow one another, with or without
+separators between them, from the edge of a word to the edge of a word.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate
+
+from ahocorasick_rs import BytesAhoCorasick
+
+from exitgate.policy.spellings import spellings
+from exitgate.text.skeleton import LITERAL, UNDECODED, UNESCAPED, Reading, SkeletonStream, trace
+
+MAX_TERM_CHARACTERS = 256
+MAX_HELD_BYTES = 16 * 1024
+_SLICE_BYTES = 64 * 1024
+_MAX_MASK_ROUNDS = 8
+
+# A long term is unlikely to turn up by chance, so it can be matched more loosely: with 0 for o and 1 for l,
+# and right next to a digit or an undecoded byte.
+_LOOSE_SPELLING_BYTES = 5
+_LOOSE_EDGE_BYTES = 8
+_DIGITS_AS_LETTERS = bytes.maketrans(b"01", b"ol")
+
+
+class TermFound(Exception):
+    """A stream holds the private term that is listed on `line`."""
+
+    def __init__(self, line: int) -> None:
+        super().__init__(f"the private term on line {line}")
+        self.line = line
+
+
+class _Words:
+    """A skeleton as its letters, and the offsets among them at which words meet."""
+
+    def __init__(self, skeleton: bytes) -> None:
+        self._skeleton = skeleton
+        self.letters = skeleton.translate(None, b" ")
+
+    @cached_property
+    def _edges(self) -> set[int]:
+        return set(accumulate(map(len, self._skeleton.split()), initial=0))
+
+    def has_edge(self, offset: int, *, loose: bool) -> bool:
+        if offset in self._edges:
+            return True
+        if not loose:
+            return False
+        before, after = self.letters[offset - 1 : offset], self.letters[offset : offset + 1]
+        return before.isdigit() != after.isdigit() or UNDECODED in (before, after)
+
+
+class Terms:
+    """A list of private terms, one to a line. Blank lines and lines that start with # are skipped."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._lines: dict[bytes, int] = {}
+        for number, line in enumerate(lines, 1):
+            term = line.removeprefix("\ufeff").strip()
+            if not term or term.startswith("#"):
+                continue
+            # The term itself stays out of these messages, which may be logged.
+            if len(term) > MAX_TERM_CHARACTERS:
+                raise ValueError(
+                    f"line {number}: a private term is over {MAX_TERM_CHARACTERS} characters long"
+                )
+            keys = list(spellings(term))
+            if not keys[0].strip(UNDECODED):
+                raise ValueError(f"line {number}: a private term needs a letter or a digit")
+            for key in filter(None, keys):
+                self._lines.setdefault(key, number)
+        self._keys = list(self._lines)
+        patterns = [key.translate(_DIGITS_AS_LETTERS) for key in self._keys]
+        self._automaton = BytesAhoCorasick(patterns)
+        self._sorted = sorted(patterns)
+        self._longest = max(map(len, patterns), default=0)
+
+    def find(self, text: str) -> int | None:
+        """Return the line of a term that `text` holds, if any."""
+        data = _to_bytes(text)
+        try:
+            for reading in _readings(data):
+                search = _Search(self, reading)
+                for start in range(0, len(data), _SLICE_BYTES):
+                    search.feed(data[start : start + _SLICE_BYTES], final=start + _SLICE_BYTES >= len(data))
+        except TermFound as found:
+            return found.line
+        return None
+
+    def mask(self, text: str, replacement: str = "[private]") -> str:
+        """Return `text` with `replacement` in place of each term, however it was escaped."""
+        for _ in range(_MAX_MASK_ROUNDS):
+            if self.find(text) is None:
+                return text
+            text = self._replace(text, replacement)
+            # Unless the replacement is a word, the text on both sides of it can join into another term.
+            if any(map(str.isalnum, replacement)):
+                return text
+        return text if self.find(text) is None else replacement
+
+    def scanner(self) -> "Scanner":
+        """Start on a body that arrives in chunks."""
+        return Scanner(self)
+
+    def _replace(self, text: str, replacement: str) -> str:
+        data = _to_bytes(text)
+        kept = []
+        position = 0
+        for start, end in sorted(span for reading in _readings(data) for span in self._spans(data, reading)):
+            if start >= position:
+                kept.append(data[position:start])
+            position = max(position, end)
+        return replacement.join(part.decode(errors="surrogateescape") for part in [*kept, data[position:]])
+
+    def _spans(self, data: bytes, reading: Reading) -> Iterator[tuple[int, int]]:
+        skeleton, origins = trace(data, reading, final=True)
+        places = _letter_places(skeleton)
+        for _, start, end in self._matches(_Words(skeleton)):
+            after = places[end - 1] + 1
+            while origins[after] == origins[places[end - 1]]:  # One escape can stand for several bytes.
+                after += 1
+            yield origins[places[start]], origins[after]
+
+    def _matches(self, words: _Words) -> Iterator[tuple[int, int, int]]:
+        """Yield the line of each match, and its start and end among the letters."""
+        haystack = words.letters.translate(_DIGITS_AS_LETTERS)
+        for index, start, end in self._automaton.find_matches_as_indexes(haystack, overlapping=True):
+            loose = end - start >= _LOOSE_EDGE_BYTES
+            if words.has_edge(start, loose=loose) and words.has_edge(end, loose=loose):
+                key = self._keys[index]
+                if len(key) >= _LOOSE_SPELLING_BYTES or words.letters.startswith(key, start):
+                    yield self._lines[key], start, end
+
+    def _begins_a_term(self, letters: bytes) -> bool:
+        prefix = letters.translate(_DIGITS_AS_LETTERS)
+        index = bisect_left(self._sorted, prefix)
+        return index < len(self._sorted) and self._sorted[index].startswith(prefix)
+
+
+class _Search:
+    """Follows one reading of a stream, and raises TermFound."""
+
+    def __init__(self, terms: Terms, reading: Reading) -> None:
+        self._terms = terms
+        self._reading = reading
+        self._stream = SkeletonStream(reading)
+        # The end of the skeleton so far. Once cut, it has more letters than any term, so a match that
+        # starts at the cut, which is no true edge, ends among letters that were already judged.
+        self._recent = b""
+
+    def feed(self, data: bytes, *, final: bool) -> None:
+        judged = len(self._recent.translate(None, b" "))
+        skeleton = self._recent + self._stream.feed(data, final=final)
+        ending = b" " if skeleton.endswith(b" ") else b""
+        self._check(skeleton, judged, word_ended=final or bool(ending))
+        kept = self._terms._longest + 1
+        self._recent = b" ".join(skeleton.rsplit(None, kept)[-kept:])[-2 * kept :] + ending
+
+    def end_word(self) -> None:
+        """Judge the stream as if its last word ended here."""
+        self._check(self._recent, len(self._recent.translate(None, b" ")), word_ended=True)
+
+    def undecided(self, held: bytes) -> int:
+        """Where the end of `held` that could be the start of a term begins."""
+        words = _Words(self._recent)
+        size = len(words.letters)
+        starts = (
+            start
+            for start in range(max(0, size - self._terms._longest), size)
+            if words.has_edge(start, loose=True)
+        )
+        needed = size - next((s for s in starts if self._terms._begins_a_term(words.letters[s:])), size)
+        # Tracing is slow, so only an end is traced. Its first half is a margin for the escape that it cuts.
+        window = 256
+        while True:
+            first = max(0, len(held) - window)
+            skeleton, origins = trace(held[first:], self._reading, final=False)
+            places = [*_letter_places(skeleton), len(skeleton)]
+            offset = origins[places[-1 - needed]] if needed < len(places) else 0
+            if first == 0 or offset >= window // 2:
+                return first + offset
+            window *= 4
+
+    def _check(self, skeleton: bytes, judged: int, *, word_ended: bool) -> None:
+        words = _Words(skeleton)
+        for line, _, end in self._terms._matches(words):
+            if end >= judged and (word_ended or end < len(words.letters)):
+                raise TermFound(line)
+
+
+class Scanner:
+    """Passes on a body as it arrives, and raises TermFound before the whole of any term has gone."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._searches = [_Search(terms, reading) for reading in (LITERAL, UNESCAPED)]
+        self._held = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Return the bytes that are safe to send now."""
+        for start in range(0, len(chunk), _SLICE_BYTES):
+            for search in self._searches:
+                search.feed(chunk[start : start + _SLICE_BYTES], final=False)
+        data = self._held + chunk
+        first = max(0, len(data) - MAX_HELD_BYTES)
+        safe = first + min(search.undecided(data[first:]) for search in self._searches)
+        if first and safe == first:
+            # Padding has stretched a possible term past the limit. Its start goes out, but never all of it.
+            for search in self._searches:
+                search.end_word()
+        self._held = data[safe:]
+        return data[:safe]
+
+    def close(self) -> bytes:
+        """Return the bytes that were held back, at the end of the body."""
+        for search in self._searches:
+            search.feed(b"", final=True)
+        held, self._held = self._held, b""
+        return held
+
+
+def _to_bytes(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="replace")
+
+
+def _readings(data: bytes) -> tuple[Reading, ...]:
+    return (LITERAL, UNESCAPED) if any(sign in data for sign in (b"%", b"\\", b"&", b"--")) else (LITERAL,)
+
+
+def _letter_places(skeleton: bytes) -> list[int]:
+    return [place for place, byte in enumerate(skeleton) if byte != 0x20]
