@@ -23,7 +23,7 @@ _BARE = re.compile(r"[A-Za-z/][\w./-]*", re.ASCII)
 _NOTES: dict[str, str] = {
     Code.BLOCKED_ADDRESS: "Leads to an address that is not public. No rule is proposed for that.",
     Code.HOST_MISMATCH: "The client named two different hosts. No rule admits that.",
-    Code.REDIRECT_NOT_ALLOWED: "Redirected to a place that the policy refuses. The request's detail names it.",
+    Code.REDIRECT_NOT_ALLOWED: "Redirected to a place that the policy refuses. See the request's detail.",
     Code.OUT_OF_SCOPE: "Outside the client's grant. It needs a wider grant, not a rule.",
     Code.AUTH_REQUIRED: "The client had no valid grant.",
     Code.BUDGET_EXHAUSTED: "The client has used up its budget.",
@@ -58,7 +58,8 @@ def advise(group: Sequence[Record], policy: Policy | None) -> Advice:
         parse_rule(rule, AllowRule)
     except (ValueError, ExitgateError):
         return Advice(note="No simple rule describes these requests.")
-    return Advice(rule)
+    blind = any(request.method == "CONNECT" for request in requests)
+    return Advice(rule, "Refused before its method was seen, so this admits every method." if blind else None)
 
 
 def _request(record: Record) -> Request:

@@ -31,16 +31,20 @@ class Snapshot(NamedTuple):
 
 class Recent:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
         self._lock = threading.Lock()
         self._read_at = -float("inf")
+        self._tail = Tail([folder])
+        self._cut = False
+        self._requests: dict[str, Record] = {}
+        self._summaries = deque[Record](maxlen=MAX_EVENTS)
+        self._grants = deque[Record](maxlen=MAX_EVENTS)
 
     def snapshot(self) -> Snapshot:
         with self._lock:
             if time.monotonic() - self._read_at > STALE_SECONDS:
                 self._start_again()
             for record in scan(self._tail, events=True):
-                self._take({k: printable(v) if isinstance(v, str) else v for k, v in record.items()})
+                self._take({name: _visible(value) for name, value in record.items()})
             self._read_at = time.monotonic()
             newest = sorted(self._requests.values(), key=lambda record: record["time"], reverse=True)
             if len(newest) > MAX_REQUESTS:
@@ -51,11 +55,10 @@ class Recent:
             return Snapshot(newest, list(self._summaries), list(self._grants), complete_from)
 
     def _start_again(self) -> None:
-        self._tail = Tail([self._folder])
         self._cut = self._tail.skip(before=time.time() - MAX_AGE, keep_bytes=MAX_READ_BYTES)
-        self._requests: dict[str, Record] = {}
-        self._summaries = deque[Record](maxlen=MAX_EVENTS)
-        self._grants = deque[Record](maxlen=MAX_EVENTS)
+        self._requests.clear()
+        self._summaries.clear()
+        self._grants.clear()
 
     def _take(self, record: Record) -> None:
         if "event" not in record:
@@ -64,3 +67,10 @@ class Recent:
             self._summaries.append(record)
         elif record["event"] == "grant_seen":
             self._grants.append(record)
+
+
+def _visible(value: object) -> object:
+    """Spell out control and direction characters, with which one URL could pass for another."""
+    if isinstance(value, list):
+        return list(map(_visible, value))
+    return printable(value) if isinstance(value, str) else value

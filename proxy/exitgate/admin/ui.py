@@ -37,7 +37,7 @@ class Ui:
     ) -> None:
         self._recent = Recent(state.audit)
         self._store = StorePanels(state, store_url)
-        self._policy = policy or (lambda: None)
+        self._policy: Callable[[], Policy | None] = policy or (lambda: None)
 
     @staticmethod
     def is_asset(path: str) -> bool:

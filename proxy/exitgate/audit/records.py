@@ -25,6 +25,7 @@ MAX_BODY = MAX_LINE - 256
 MAX_URL = 2048
 MAX_TEXT = 512
 MAX_NAME = 256
+MAX_WORD = 40
 MAX_ITEMS = 32
 
 # Names sort by the time of creation, which is the order of reading and of deletion.
@@ -112,7 +113,7 @@ def _encode(record: Record) -> bytes:
     limit = MAX_URL
     while True:
         bounded = {
-            key: value if key in _OURS else _bound(value, min(limit, _LIMITS.get(key, MAX_URL)))
+            key: _bound(value, MAX_WORD if key in _WORDS else min(limit, _LIMITS.get(key, MAX_URL)))
             for key, value in record.items()
         }
         body = json.dumps(bounded, separators=(",", ":")).encode()
@@ -121,7 +122,8 @@ def _encode(record: Record) -> bytes:
         limit //= 2
 
 
-_OURS = frozenset({"v", "type", "time", "kind", "decision", "code"})
+# The gate's own words, which stay whole however much the rest must shrink.
+_WORDS = frozenset({"type", "event", "id", "time", "kind", "decision", "code"})
 _LIMITS = dict.fromkeys(("client", "source", "method", "host", "rule", "profile", "grant"), MAX_NAME)
 
 

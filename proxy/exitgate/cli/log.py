@@ -79,7 +79,7 @@ def show(
 ) -> None:
     """Read the request log, oldest first."""
     if context.invoked_subcommand:
-        if any(context.params.values()):
+        if any(value for name, value in context.params.items() if not _from_variable(context, name)):
             raise ExitgateError(
                 f"options go after the command: exitgate log {context.invoked_subcommand} --…"
             )
@@ -177,6 +177,11 @@ def verify(
         raise ExitgateError(f"there are no records to check in {', '.join(map(str, paths))}")
     print(report.model_dump_json(ensure_ascii=True) if as_json else report_text(report))
     raise typer.Exit(0 if report.ok else 1)
+
+
+def _from_variable(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "ENVIRONMENT"
 
 
 def _paths(state: Path | None, logs: list[Path] | None) -> list[Path]:

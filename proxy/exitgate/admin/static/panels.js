@@ -149,9 +149,8 @@ function drawRefused(groups, actions) {
         badge(group.decision, group.code),
         el("b.tally", {}, count(group.count)),
       ),
-      group.rule
-        ? el("div.rule", {}, el("code", {}, `- ${group.rule}`), copyButton(key, `- ${group.rule}`))
-        : el("p.quiet", {}, group.note),
+      group.rule && el("div.rule", {}, el("code", {}, `- ${group.rule}`), copyButton(key, `- ${group.rule}`)),
+      group.note && el("p.quiet", {}, group.note),
       group.rule && profile && el("p.quiet", {}, `Under allow in ${profile}`),
     );
   });

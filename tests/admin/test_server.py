@@ -1,0 +1,119 @@
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from exitgate.admin import server
+from exitgate.admin.access import Access
+from exitgate.admin.ui import Ui
+from exitgate.config.state import State
+from tests.support.audit import admin_port
+
+http = httpx.Client(trust_env=False, timeout=30)
+
+
+def connect(url):
+    return socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=30)
+
+
+def test_probes_follow_readiness_and_need_no_token():
+    answers = iter([False, True])
+    with admin_port(ready=lambda: next(answers), token="t") as url:
+        paths = ("/healthz", "/readyz", "/readyz?x", "/metrics", "/ui")
+        assert [http.get(url + path).status_code for path in paths] == [200, 503, 200, 200, 404]
+        assert http.get(f"{url}/readyz").status_code == 500
+        assert http.head(f"{url}/healthz").status_code == 200
+        assert http.post(f"{url}/healthz").status_code == 405
+
+
+def test_metrics_add_up_processes_under_bounded_labels(tmp_path):
+    script = """
+from exitgate.audit import entry, metrics
+metrics.observe(entry.Entry(host="chosen.test", client="chosen", bytes_down=5, duration_ms=20))
+metrics.observe(entry.Entry(code="HOST_NOT_ALLOWED", duration_ms=1))
+metrics.observe(entry.Entry(code="chosen"))
+"""
+    for _ in range(2):
+        environment = os.environ | {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path)}
+        subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    with admin_port(metrics_dir=tmp_path) as url:
+        text = http.get(f"{url}/metrics").text
+    assert 'exitgate_requests_total{code="HOST_NOT_ALLOWED",decision="deny"} 2.0' in text
+    assert 'exitgate_requests_total{code="TIMEOUT",decision="deny"} 0.0' in text
+    assert 'exitgate_bytes_total{direction="down"} 10.0' in text
+    assert 'exitgate_request_duration_seconds_count{kind="http"} 2.0' in text
+    assert "chosen" not in text
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (b"\x16\x03\x01\r\n\r\n", b"400"),
+        (b"GET / HTTP/1.1\r\nA: " + b"a" * (server.MAX_HEAD_BYTES - 18), b"431"),
+    ],
+    ids=["binary", "oversize"],
+)
+def test_a_bad_request_gets_an_error(sent, status):
+    with admin_port() as url, connect(url) as sock:
+        sock.sendall(sent)
+        assert sock.recv(100).split()[1] == status
+
+
+def test_idle_connections_cannot_lock_a_probe_out(monkeypatch):
+    monkeypatch.setattr(server, "MAX_CONNECTIONS", 4)
+    monkeypatch.setattr(server, "CONNECTION_SECONDS", 100)
+    with admin_port() as url, contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(connect(url)) for _ in range(20)]
+        assert http.get(f"{url}/healthz").status_code == 200
+        assert idle[0].recv(1) == b""
+
+
+def test_a_trickle_is_cut_at_the_deadline(monkeypatch):
+    monkeypatch.setattr(server, "CONNECTION_SECONDS", 0.3)
+    with admin_port() as url, connect(url) as sock:
+        sock.settimeout(0.05)
+        for _ in range(400):
+            try:
+                sock.sendall(b"G")
+                if not sock.recv(1):
+                    return
+            except TimeoutError:
+                continue
+            except ConnectionError:
+                return
+    pytest.fail("the connection was never closed")
+
+
+@pytest.mark.parametrize(
+    ("bound_to", "token", "headers", "status"),
+    [
+        ("127.0.0.1", None, {"host": "localhost:9464"}, None),
+        ("::1", None, {"host": "[::1]:9464"}, None),
+        ("127.0.0.1", None, {"host": "rebound.test:9464"}, 403),
+        ("127.0.0.1", None, {"host": "127.0.0.1.rebound.test"}, 403),
+        ("127.0.0.1", None, {}, 403),
+        ("0.0.0.0", None, {"host": "localhost"}, 403),
+        ("0.0.0.0", " ", {"host": "localhost", "authorization": "Bearer "}, 403),
+        ("0.0.0.0", "right", {"host": "localhost"}, 401),
+        ("127.0.0.1", "right", {"host": "localhost", "authorization": "Bearer wrÿng"}, 401),
+        ("0.0.0.0", "right\n", {"host": "gate.test", "authorization": "bearer right"}, None),
+    ],
+)
+def test_who_may_see_the_page(bound_to, token, headers, status):
+    refusal = Access(bound_to, token).refusal(headers, needs_token=True)
+    assert (refusal and refusal.status) == status
+
+
+@pytest.mark.parametrize("route", ["overview", "store", "request"])
+def test_every_data_route_is_guarded(tmp_path, route):
+    ui = Ui(State(tmp_path), None)
+    with admin_port(ui=ui) as url:
+        assert http.get(f"{url}/ui/{route}", headers={"Host": "rebound.test"}).status_code == 403
+    with admin_port(ui=ui, token="right") as url:
+        assert http.get(f"{url}/ui/{route}").status_code == 401
+        assert http.get(f"{url}/ui/{route}", headers={"Authorization": "Bearer right"}).status_code == 200
+        assert "default-src 'none'" in http.get(f"{url}/ui").headers["Content-Security-Policy"]

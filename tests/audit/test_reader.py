@@ -1,0 +1,151 @@
+import gzip
+import os
+import random
+import time
+
+import pytest
+
+from exitgate.audit import reader, stats
+from exitgate.audit.filters import Filter, parse_time
+from exitgate.audit.reader import read_requests, scan
+from exitgate.audit.sources import Tail
+from exitgate.audit.writer import RequestLog
+from exitgate.errors import ExitgateError
+from tests.support.audit import KEY, allowed, entry, files, refused
+
+
+def ids(records):
+    return [record["id"] for record in records]
+
+
+def test_replicas_merge_in_order_of_arrival_even_through_temporary_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "RUN_RECORDS", 7)
+    monkeypatch.setattr(reader, "MAX_RUNS", 3)
+    rng = random.Random(1)
+    logs = [RequestLog(tmp_path / folder, KEY, rotate_bytes=4000) for folder in "aab"]
+    requests = [entry(time=1e9 + number) for number in range(120)]
+    work = [(rng.choice(logs), request) for request in requests]
+    for step in (RequestLog.begin, RequestLog.finish):
+        for log, request in rng.sample(work, len(work)):
+            step(log, request)
+            log.flush()
+    expected = [request.id for request in requests]
+    assert ids(read_requests([tmp_path / "b", tmp_path / "a"])) == expected
+    assert ids(read_requests([tmp_path, tmp_path / "a"])) == expected
+
+
+def test_the_outcome_replaces_what_was_known_at_the_start(tmp_path):
+    log = RequestLog(tmp_path, KEY)
+    request = entry()
+    log.begin(request)
+    request.decision, request.code = "deny", "BLOCKED_ADDRESS"
+    log.finish(request)
+    log.flush()
+    [found] = read_requests([tmp_path])
+    assert (found["decision"], found["code"], found["finished"]) == ("deny", "BLOCKED_ADDRESS", True)
+    assert tuple(found) == reader.REQUEST_FIELDS
+
+
+@pytest.mark.parametrize(
+    "prefix", [b"", b"gate-1  | ", b"2026-01-01T00:00:00.1Z stdout F ", b"[pod/gate-0/gate] "]
+)
+def test_captured_stdout_is_read_among_other_output(tmp_path, prefix):
+    request = allowed(RequestLog(tmp_path / "log", KEY))
+    lines = files(tmp_path / "log")[0].read_bytes().splitlines()
+    quoted = b"refused '" + lines[-1].replace(request.id.encode(), b"forged")
+    capture = b"".join(prefix + line + b"\r\n" for line in [b"Listening", *lines, b"x" * 200_000, quoted])
+    (tmp_path / "out.gz").write_bytes(gzip.compress(capture))
+    assert ids(read_requests([tmp_path / "out.gz"])) == [request.id]
+
+
+def test_damage_costs_only_its_own_line_and_is_reported(tmp_path, caplog):
+    log = RequestLog(tmp_path, KEY)
+    refused(log, port=1)
+    kept = refused(log)
+    [file] = files(tmp_path)
+    file.write_bytes(file.read_bytes().replace(b'"port":1,', b'"port":[],') + b'{"v":1,"type":"end","id":"to')
+    assert ids(read_requests([tmp_path])) == [kept.id]
+    assert "Skipped 1 damaged" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("new.jsonl", b'{"v":2,"type":"end"}\n', "format 2.*Upgrade"),
+        ("bad.jsonl.gz", b"plain", "cannot read"),
+    ],
+)
+def test_an_unreadable_file_is_an_error_and_not_an_empty_log(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ExitgateError, match=message):
+        list(read_requests([tmp_path]))
+
+
+@pytest.mark.parametrize(
+    ("where", "hosts"),
+    [
+        (Filter(clients=["job-*"]), ["a.ok.test", "bad.test"]),
+        (Filter(hosts=["*.ok.test"]), ["a.ok.test"]),
+        (Filter(hosts=["ok.test", "bad.test"], decisions=["allow"]), ["ok.test"]),
+        (Filter(codes=["HOST_NOT_ALLOWED"]), ["bad.test"]),
+        (Filter(since=2000, until=3000), ["a.ok.test"]),
+    ],
+)
+def test_filters(tmp_path, where, hosts):
+    log = RequestLog(tmp_path, KEY)
+    allowed(log, time=1000)
+    allowed(log, "a.ok.test", client="job-1", time=2000)
+    refused(log, client="job-2", time=3000)
+    assert [request["host"] for request in read_requests([tmp_path], where)] == hosts
+
+
+def test_times_are_ages_or_dates():
+    assert parse_time("2001-09-09T03:46:40+02:00") == 1e9
+    assert parse_time("2h") == pytest.approx(time.time() - 7200, abs=60)
+    with pytest.raises(ExitgateError, match="not a time"):
+        parse_time("yesterday")
+
+
+def test_a_tail_yields_each_request_once_across_rotation_and_new_writers(tmp_path):
+    tail = Tail([tmp_path / "later"])
+    assert list(scan(tail)) == []
+    for _ in range(3):
+        log = RequestLog(tmp_path / "later", KEY, rotate_bytes=3000)
+        for count in (1, 7):
+            written = [allowed(log).id for _ in range(count)]
+            assert ids(scan(tail, unfinished=False)) == written
+
+
+def test_a_tail_waits_for_the_rest_of_a_line(tmp_path):
+    request = refused(RequestLog(tmp_path, KEY))
+    [file] = files(tmp_path)
+    whole, tail = file.read_bytes(), Tail([tmp_path])
+    file.write_bytes(whole[:-100])
+    assert list(scan(tail)) == []
+    file.write_bytes(whole)
+    assert ids(scan(tail)) == [request.id]
+
+
+def test_a_byte_limit_keeps_the_end_of_every_writer(tmp_path):
+    logs = [RequestLog(tmp_path, KEY) for _ in range(2)]
+    written = [[refused(log).id for _ in range(50)] for log in logs]
+    for file in files(tmp_path):
+        os.utime(file, (1e9, 1e9))
+    tail = Tail([tmp_path])
+    assert tail.skip(keep_bytes=10_000)
+    found = set(ids(scan(tail)))
+    assert {written[0][-1], written[1][-1]} < found
+    assert len(found) < 25
+
+
+def test_stats_keep_the_busiest_among_endless_names(tmp_path, monkeypatch):
+    monkeypatch.setattr(stats, "MAX_ROWS", 10)
+    log = RequestLog(tmp_path, KEY)
+    for number in range(50):
+        allowed(log, bytes_down=10)
+        refused(log, f"{number}.test")
+    totals = stats.add_up(read_requests([tmp_path]), 1)
+    assert totals["hosts"] == [
+        {"host": "ok.test", "requests": 50, "refused": 0, "bytes_up": 0, "bytes_down": 500}
+    ]
+    assert (totals["decisions"], totals["approximate"]) == ({"allow": 50, "deny": 50}, True)

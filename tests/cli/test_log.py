@@ -1,0 +1,147 @@
+import csv
+import io
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from exitgate.audit.writer import RequestLog
+from exitgate.cli.log import log as command
+from exitgate.config.keys import initialise, read_signing_key
+from exitgate.config.state import State
+from exitgate.errors import ExitgateError
+from tests.support.audit import HOSTILE, allowed, entry, files, refused
+
+
+@pytest.fixture
+def state(tmp_path, monkeypatch):
+    state = State(tmp_path / "state")
+    initialise(state)
+    monkeypatch.setenv("EXITGATE_STATE", str(state.path))
+    return state
+
+
+@pytest.fixture
+def log(state):
+    log = RequestLog(state.audit, read_signing_key(state.audit_key), rotate_bytes=3000)
+    log.event("policy_loaded", policy="abc")
+    allowed(log, "xn--bcher-kva.test", bytes_down=2048)
+    refused(log, client="other")
+    log.begin(entry(path="/slow"))
+    return log
+
+
+def run(*arguments, status=0):
+    result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.stdout
+
+
+def objects(*arguments):
+    return [json.loads(line) for line in run(*arguments, "--json").splitlines()]
+
+
+def test_the_table_shows_each_request_once(log):
+    heading, *rows = run().splitlines()
+    assert heading.startswith("TIME")
+    for row, text in zip(rows, ("2.0 KiB", "HOST_NOT_ALLOWED", "no outcome"), strict=True):
+        assert text in row
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hosts"),
+    [
+        (["--host", "Bücher.TEST."], ["xn--bcher-kva.test"]),
+        (["--decision", "DENY,would-deny"], ["bad.test"]),
+        (["--code", "host_not_allowed", "--client", "other", "--method", "get"], ["bad.test"]),
+        (["--since", "1h", "--last", "2"], ["bad.test", "ok.test"]),
+        (["--until", "1h"], []),
+    ],
+)
+def test_filters_take_what_people_type(log, arguments, hosts):
+    assert [request["host"] for request in objects(*arguments)] == hosts
+
+
+def test_events_show_only_when_asked_for(log):
+    assert [record.get("event") for record in objects("--events")][:3] == [
+        "writer_started",
+        "policy_loaded",
+        None,
+    ]
+    assert "policy=abc" in run("--events")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--decision", "denied"], "not one of allow, deny"),
+        (["--log", "nowhere"], "no request log at nowhere"),
+        (["--csv", "--json"], "--csv goes with neither"),
+        (["--client", "a", "stats"], "options go after"),
+        (["verify", "--key", __file__], "no public key"),
+        (["verify", "--heads", __file__], "no chain heads"),
+    ],
+)
+def test_bad_usage_says_what_to_do(log, arguments, message):
+    with pytest.raises(ExitgateError, match=message):
+        run(*arguments)
+
+
+@pytest.mark.parametrize("arguments", [["--events"], ["--json"], ["--csv"], ["stats"], ["stats", "--json"]])
+def test_client_text_cannot_drive_the_terminal(log, arguments):
+    refused(log, HOSTILE, client=HOSTILE, method=HOSTILE)
+    log.event("shell", url=HOSTILE)
+    output = run(*arguments)
+    assert "onerror" in output
+    assert output.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("formula", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\r=1", "a;=1"])
+@pytest.mark.parametrize("delimiter", ",;")
+def test_csv_holds_no_formula(log, formula, delimiter):
+    refused(log, url=formula, client=formula)
+    rows = list(csv.reader(io.StringIO(run("--csv")), delimiter=delimiter))
+    assert len(rows) == 5
+    assert not any(cell.lstrip().startswith(tuple("=+-@")) for row in rows for cell in row)
+
+
+def test_stats_count_summarised_refusals_too(log):
+    for _ in range(600):
+        log.finish(entry("bad.test", client="other", code="HOST_NOT_ALLOWED"))
+    log.close()
+    [totals] = objects("stats")
+    assert totals["summarised"] > 0
+    assert (totals["decisions"], totals["unfinished"]) == ({"deny": 601, "allow": 2}, 1)
+    assert [(c["client"], c["refused"], c["bytes_down"]) for c in totals["clients"]] == [
+        ("other", 601, 0),
+        ("agent", 0, 2048),
+    ]
+    assert "603 requests: 601 deny, 2 allow" in run("stats")
+
+
+def test_verify_needs_only_the_public_key_and_exits_with_its_verdict(log, state, tmp_path):
+    state.audit_key.unlink()
+    assert "Intact" in run("verify")
+    run("verify", "--strict", status=1)
+    log.close()
+    (tmp_path / "heads.json").write_text(run("verify", "--strict", "--json"))
+    run("verify", "--log", state.audit, "--key", state.audit_public_key, "--heads", tmp_path / "heads.json")
+    file = files(state.audit)[0]
+    file.write_text(file.read_text().replace("abc", "abd"))
+    assert f"FAIL {file}:" in run("verify", status=1)
+
+
+def test_follow_crosses_rotation_and_ends_quietly(log):
+    arguments = [sys.executable, "-m", "exitgate", "log", "--follow", "--json", "--last", "1"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            assert json.loads(process.stdout.readline())["url"].endswith("/slow")
+            written = [allowed(log).id for _ in range(12)]
+            assert [json.loads(process.stdout.readline())["id"] for _ in written] == written
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(), process.stderr.read()) == (0, b"")
+        finally:
+            process.kill()
