@@ -141,7 +141,7 @@ class Confined[T]:
             with theirs:
                 self._warden = subprocess.Popen(
                     [sys.executable, "-I", "-X", "utf8", "-c", BOOT, *map(os.path.abspath, sys.path)],
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     env={},
