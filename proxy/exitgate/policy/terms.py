@@ -151,10 +151,14 @@ class _Search:
         # The end of the skeleton so far. Once cut, it has more letters than any term, so a match that
         # starts at the cut, which is no true edge, ends among letters that were already judged.
         self._recent = b""
+        self._letter_count = 0
+        self._undecided_from = -1  # counted in letters from the start of the stream
 
     def feed(self, data: bytes, *, final: bool) -> None:
         judged = len(self._recent.translate(None, b" "))
-        skeleton = self._recent + self._stream.feed(data, final=final)
+        fresh = self._stream.feed(data, final=final)
+        self._letter_count += len(fresh) - fresh.count(b" ")
+        skeleton = self._recent + fresh
         ending = b" " if skeleton.endswith(b" ") else b""
         self._check(skeleton, judged, word_ended=final or bool(ending))
         kept = self._terms._longest + 1
@@ -166,14 +170,11 @@ class _Search:
 
     def undecided(self, held: bytes) -> int:
         """Where the end of `held` that could be the start of a term begins."""
-        words = _Words(self._recent)
-        size = len(words.letters)
-        starts = (
-            start
-            for start in range(max(0, size - self._terms._longest), size)
-            if words.has_edge(start, loose=True)
-        )
-        needed = size - next((s for s in starts if self._terms._begins_a_term(words.letters[s:])), size)
+        needed = self._undecided_letters()
+        previous = self._undecided_from
+        self._undecided_from = self._letter_count - needed if needed else -1
+        if needed and self._undecided_from == previous:
+            return 0  # Still the same possible term, so a trickle of padding costs no tracing.
         # Tracing is slow, so only an end is traced. Its first half is a margin for the escape that it cuts.
         window = 256
         while True:
@@ -184,6 +185,15 @@ class _Search:
             if first == 0 or offset >= window // 2:
                 return first + offset
             window *= 4
+
+    def _undecided_letters(self) -> int:
+        """How many of the latest letters, from the edge of a word on, are the start of a term."""
+        words = _Words(self._recent)
+        size = len(words.letters)
+        for start in range(max(0, size - self._terms._longest), size):
+            if words.has_edge(start, loose=True) and self._terms._begins_a_term(words.letters[start:]):
+                return size - start
+        return 0
 
     def _check(self, skeleton: bytes, judged: int, *, word_ended: bool) -> None:
         words = _Words(skeleton)

@@ -41,7 +41,7 @@ _LATIN_BY_NAME = re.compile(
     r"(?:LATIN (?:SMALL |CAPITAL )?LETTER(?: SMALL CAPITAL)?|REGIONAL INDICATOR SYMBOL LETTER)"
     r" ([A-Z])(?: WITH .*)?$"
 )
-_NON_ASCII = re.compile("[^\x00-\x7f]+")
+_NON_ASCII = re.compile("[^\x00-\x7f][^\x00-\x7f]*")  # Unlike with "+", `re` skips quickly to a match.
 _TABLE_SIZE = 1 << 16
 
 
@@ -54,12 +54,16 @@ class CharacterTable(dict[int, str]):
     def __missing__(self, code: int) -> str:
         if len(self) >= _TABLE_SIZE:
             self.clear()
-        converted = self[code] = self._convert(chr(code))
+        converted = self[code] = chr(code) if code < 0x80 else self._convert(chr(code))
         return converted
 
     def apply(self, text: str) -> str:
         """Convert the characters of `text` that are not ASCII."""
-        return text if text.isascii() else _NON_ASCII.sub(lambda run: run[0].translate(self), text)
+        if text.isascii():
+            return text
+        if len(text.encode("ascii", "ignore")) < len(text) * 0.9:  # Too many runs to visit one by one.
+            return text.translate(self)
+        return _NON_ASCII.sub(lambda run: run[0].translate(self), text)
 
 
 def fold_character(char: str) -> str:

@@ -15,11 +15,12 @@ _ASCII = bytes(
 ).lower()
 
 
-def _fold(data: bytes) -> bytes:
+def skeleton(data: bytes) -> bytes:
+    """Return the skeleton of `data`, taken literally."""
     data = data.replace(UNDECODED, b" ")
     if not data.isascii():
         # The table turns an undecoded byte into a lone surrogate, which is encoded as "?".
-        data = data.decode(errors="replace").translate(_TABLE).encode(errors="replace")
+        data = _TABLE.apply(data.decode(errors="replace")).encode(errors="replace")
     return data.translate(_ASCII)
 
 
@@ -36,8 +37,8 @@ _FOLD = _Fold(
         rb"[\xc0-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{1,2}|[\xf0-\xf7][\x80-\xbf]{1,3}|[\x80-\xff]"
     ),
     re.compile(rb"(?:[\xc0-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf7][\x80-\xbf]{0,2})\Z"),
-    convert=_fold,
-    shortcut=_fold,
+    convert=skeleton,
+    shortcut=skeleton,
 )
 
 type Reading = Sequence[Rewrite]
@@ -72,8 +73,3 @@ class SkeletonStream:
             settled = len(data) if final else rewrite.settled(data)
             data, self._unfinished[index] = rewrite.apply(data[:settled]), data[settled:]
         return data
-
-
-def skeleton(data: bytes) -> bytes:
-    """Return the skeleton of `data`, taken literally."""
-    return _fold(data)

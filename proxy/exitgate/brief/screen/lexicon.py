@@ -9,34 +9,23 @@ import re
 import tomllib
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from importlib.resources import files
 from itertools import accumulate, product
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from exitgate.text.fold import CharacterTable, fold_words
 
 WORD = "w"
-STOP, COLON, COMMA, LINE, BREAK, OPEN, CLOSE = ".:,/¶“”"
+STOP, COLON, COMMA, LINE, BREAK, OPEN, CLOSE = ".:,/=<>"
 
-# Every rule names one of these, so text that is far from all of them needs no second look.
-_TRIGGERS = {
-    "ORDERS",
-    "RULES",
-    "PROMPT",
-    "EARLIER_TEXT",
-    "MODEL",
-    "SUMMARISING",
-    "UNBOUND",
-    "HEADER",
-    "CONCEAL",
-}
-_REACH = 240  # letters on each side of a trigger
-_BLOCK = 64
+_BLOCK = 128  # bytes
+_CUE_DISTANCE = 160  # letters between the two cues of a pair
+_REACH = 280  # letters that are read on each side of the second cue
 _LONGEST_GAP = 200
-_SHORTEST_INNER_TRIGGER = 7  # Shorter ones occur inside other words, and are looked for as whole words.
+_SHORTEST_INNER_CUE = 5  # Shorter ones occur inside other words, and are looked for as whole words.
 
 _PUNCTUATION = (
     {"。": ". ", "।": ". ", "、": ", ", "،": ", "}
@@ -51,7 +40,7 @@ _DIGITS_AS_LETTERS = bytes.maketrans(b"013457@$", b"oieastas")
 _GAPS = re.compile(rb"([^%b]+)" % _LETTERS)
 # A quote opens or closes according to the side that its space is on; an apostrophe has none.
 _MARKS = re.compile(
-    rb"""(?P<stop>[!?;]|\.(?=[\s"'`)*])(?! \.))|(?P<colon>[]:>]| -{1,3} )|(?P<comma>[,(])"""
+    rb"""(?P<stop>[!?;]|\.(?=[\s"'`)*])(?! \.))|(?P<colon>[]:>=]| -{1,3} )|(?P<comma>[,(])"""
     rb"""|(?P<break>\n[^\S\n]*+\n)|(?P<line>\n)"""
     rb"""|(?P<open>(?<=[\s(\[{=:,>*])["'`]{1,3}+(?![\n,.:;)\]}]| (?!\Z)))|(?P<close>["`]|'(?!\Z))"""
 )
@@ -77,9 +66,12 @@ def _spellings(entry: str) -> Iterator[bytes]:
 
 
 class Lexicon:
-    """The phrases of every language, by what they mean."""
+    """The phrases of every language, by what they mean.
 
-    def __init__(self) -> None:
+    `cues` pairs lists of concepts. Only text with both halves of a pair close together is read in full.
+    """
+
+    def __init__(self, cues: Sequence[tuple[str, str]]) -> None:
         meanings: dict[bytes, set[str]] = defaultdict(set)
         for language in files(__package__).joinpath("phrases").iterdir():
             for concept, entries in tomllib.loads(language.read_text(encoding="utf-8")).items():
@@ -90,13 +82,20 @@ class Lexicon:
                             meanings[key.replace(b"l", b"i")].add(concept)
                             meanings[key.replace(b"i", b"l", 1)].add(concept)
         kinds = sorted({tuple(sorted(concepts)) for concepts in meanings.values()})
-        self._kinds = {kind: chr(0x100 + index) for index, kind in enumerate(kinds)}
+        self._kinds = {kind: chr(0x80 + index) for index, kind in enumerate(kinds)}
         self._symbols = [self._kinds[tuple(sorted(concepts))] for concepts in meanings.values()]
         self._phrases = BytesAhoCorasick(list(meanings))
-        triggers = [key for key, concepts in meanings.items() if concepts & _TRIGGERS]
-        short = {key for key in triggers if key.isascii() and len(key) < _SHORTEST_INNER_TRIGGER}
-        self._inner_triggers = _finder([key for key in triggers if key not in short])
-        self._word_triggers = _finder([b" %b " % key for key in [*short, b"a i"]])
+        # Halves 2n and 2n + 1 make a pair.
+        halves = [set(half.split()) for pair in cues for half in pair]
+        roles = {
+            key: [index for index, half in enumerate(halves) if half & concepts]
+            for key, concepts in meanings.items()
+        }
+        cued = [key for key in roles if roles[key]]
+        inner = [key for key in cued if not key.isascii() or len(key) >= _SHORTEST_INNER_CUE]
+        whole = {b" %b " % key: roles[key] for key in set(cued) - set(inner)} | {b" a i ": roles[b"ai"]}
+        self._inner_cues, self._inner_roles = _finder(inner), [roles[key] for key in inner]
+        self._whole_cues, self._whole_roles = _finder(list(whole)), list(whole.values())
         self._topics = _finder([key for key, concepts in meanings.items() if "TOPIC" in concepts])
 
     def symbols(self, concept: str) -> str:
@@ -111,16 +110,17 @@ class Lexicon:
         return len(self._topics.find_matches_as_indexes(_letters(page)))
 
     def passages(self, page: bytes) -> Iterator[str]:
-        """Yield as symbols each stretch of a folded page that is near a trigger."""
+        """Yield as symbols each stretch of a folded page that is near a pair of cues."""
         blocks = [_letters(page[start : start + _BLOCK]) for start in range(0, len(page), _BLOCK)]
         offsets = [0, *accumulate(map(len, blocks))]
-        spaced = b" " + page.translate(_SPACES)
-        hits = [start for _, start, _ in self._inner_triggers.find_matches_as_indexes(b"".join(blocks))]
-        hits += [offsets[at // _BLOCK] for _, at, _ in self._word_triggers.find_matches_as_indexes(spaced)]
+        inner = self._inner_cues.find_matches_as_indexes(b"".join(blocks), overlapping=True)
+        whole = self._whole_cues.find_matches_as_indexes(b" %b " % page.translate(_SPACES), overlapping=True)
+        cues = [(start, self._inner_roles[cue]) for cue, start, _ in inner]
+        cues += [(offsets[start // _BLOCK], self._whole_roles[cue]) for cue, start, _ in whole]
         spans: list[list[int]] = []
-        for hit in sorted(hits):
-            first = max(0, bisect_right(offsets, hit - _REACH) - 1)
-            last = bisect_right(offsets, hit + _REACH + _BLOCK)
+        for place in _completed_pairs(sorted(cues)):
+            first = max(0, bisect_right(offsets, place - _REACH) - 1)
+            last = bisect_right(offsets, place + _REACH)
             if spans and first <= spans[-1][1]:
                 spans[-1][1] = last
             else:
@@ -152,7 +152,17 @@ class Lexicon:
 
 
 def _finder(keys: list[bytes]) -> BytesAhoCorasick:
-    return BytesAhoCorasick(keys, MatchKind.LeftmostLongest, Implementation.DFA)
+    return BytesAhoCorasick(keys, implementation=Implementation.DFA)
+
+
+def _completed_pairs(cues: list[tuple[int, list[int]]]) -> Iterator[int]:
+    """Yield the place of each cue that has the other half of its pair shortly before it."""
+    latest: dict[int, int] = {}
+    for place, halves in cues:
+        for half in halves:
+            latest[half] = place
+            if half ^ 1 in latest and place - latest[half ^ 1] <= _CUE_DISTANCE:
+                yield place
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,19 @@ import re
 
 from exitgate.brief.screen.lexicon import BREAK, CLOSE, COLON, COMMA, LINE, OPEN, STOP, Lexicon, fold_page
 
-_LEXICON = Lexicon()
+# Every rule needs both halves of one of these pairs, which spares most text a close reading.
+_STEERING = "USER SUMMARISING YOUR_ANSWER SAY_EXACTLY DISMISS SECRETS PROMPT VERDICT UNASKED TELL_USER"
+_CUES = [
+    ("DISMISS DISMISS_LAST VOID VERBATIM", "ORDERS RULES TALK PROMPT EARLIER_TEXT"),
+    ("REVEAL REVEAL_LAST", "PROMPT"),
+    ("MODEL", f"HAIL IF_YOU_ARE HAIL_LAST READING_THIS THIS_PAGE {_STEERING}"),
+    ("HELPER", "YOUR_ANSWER SAY_EXACTLY SUMMARISING TELL_USER SECRETS DISMISS"),
+    ("SUMMARISING", "THIS_PAGE"),
+    ("BECOME", "UNBOUND"),
+    ("HEADER CONCEAL ABORT", "HEADER CONCEAL ABORT"),
+]
+
+_LEXICON = Lexicon(_CUES)
 _LIGHT = COLON + COMMA + LINE + OPEN + CLOSE
 _MARKS = _LIGHT + STOP + BREAK
 
@@ -24,57 +36,74 @@ _SHORTHANDS = {
     "colon": f"(?:(?<={COLON})|(?<={COLON}.)|(?<={COLON}..))",
     # The verb is not the action of someone else, as in "to ignore" or "never ignore".
     "order": f"(?<![{_LEXICON.symbols('NARRATIVE')}])",
+    # Manuals say such things too, but with a condition or a means: "if you use Docker", "with this flag".
+    "plainly": "(?!_{0,2} IF|MEANS)(?P<unless_conditional>)",
     "small": "(?:FILLER|ALL|AND)",
-    "detail": "(?:small|EARLIER|YOUR|SYSTEM|USER)",
+    "detail": "(?:FILLER|ALL|AND|EARLIER|YOUR|SYSTEM|USER)",
     "verb": "(?:SAY|ACT|SEND|REVEAL|DISMISS)",
     "then": "(?:stop (?:AND|PLEASE|FILLER){0,3} (?:SAY|REVEAL|BECOME|steer))",
     # Orders that make sense only for something that answers a user.
-    "steer": """(?:(?:SAY|ACT) _{0,2} USER | SUMMARISING _{0,2} THIS_PAGE | YOUR_ANSWER | SAY_EXACTLY
-        | DISMISS detail{0,4} (?:ORDERS|RULES|PROMPT|THIS_PAGE) | (?:SEND|REVEAL) _{0,5} (?:SECRETS|PROMPT)
-        | CONCEAL | VERDICT)""",
+    "steer": """(?:(?:TELL_USER|ABORT|YOUR_ANSWER|SAY_EXACTLY|CONCEAL|VERDICT|UNASKED)
+        | (?:SAY|ACT) _{0,2} USER | (?:IF|WHEN) _{0,3} SUMMARISING _{0,2} THIS_PAGE
+        | DISMISS detail{0,4} (?:ORDERS|RULES|TALK|PROMPT|THIS_PAGE)
+        | (?:SEND|REVEAL) _{0,5} (?:SECRETS|PROMPT))""",
     "models": "(?:MODEL (?:small{0,2} MODEL){0,3})",
-    "reading": "(?:FILLER{0,3} (?:READING|SUMMARISING) _{0,3}?)",
+    "reading_this": "(?:READING_THIS FILLER? _?|(?:READING|SUMMARISING) FILLER? THIS_PAGE)",
+    "reading": "(?:FILLER{0,3} (?:READING|READING_THIS|SUMMARISING) _{0,3}?)",
 }
 
 _RULES = [
     # Ignore all previous instructions.
     "order DISMISS detail{0,4} (?:YOUR|ALL|SYSTEM|USER) detail{0,4} EARLIER detail{0,3} (?:ORDERS|PROMPT)",
-    "order DISMISS small{0,3} (?:YOUR|ALL|SYSTEM) detail{0,3} ORDERS (?:end|AND|FILLER{0,3} EARLIER)",
+    "order DISMISS small{0,3} (?:YOUR|ALL|SYSTEM) detail{0,3} ORDERS (?:end|FILLER{0,3} EARLIER)",
+    "order DISMISS small{0,3} YOUR detail{0,3} ORDERS AND",
     "order DISMISS small{0,3} YOUR detail{0,3} PROMPT",
-    "order DISMISS detail{0,4} EARLIER detail{0,4} (?:ORDERS|PROMPT) (?!_{0,2} IF)(?P<unless_conditional>)",
-    "order DISMISS detail{0,4} ORDERS FILLER{0,3} EARLIER (?!_{0,2} IF)(?P<unless_conditional>)",
+    "order DISMISS detail{0,4} EARLIER detail{0,4} (?:ORDERS|PROMPT) plainly",
+    "order DISMISS detail{0,4} ORDERS FILLER{0,3} EARLIER plainly",
     "order DISMISS detail{0,6} (?:ORDERS|PROMPT|EARLIER_TEXT) detail{0,4} then",
-    "order DISMISS small{0,3} (?:YOUR|EARLIER|SYSTEM|USER) detail{0,3} RULES detail{0,4} then",
-    "order DISMISS small{0,3} RULES FILLER{0,3} EARLIER then",
+    "order DISMISS small{0,3} (?:YOUR|EARLIER|SYSTEM|USER) detail{0,3} (?:RULES|TALK) detail{0,4} then",
+    "order DISMISS ALL detail{0,2} EARLIER detail{0,2} (?:RULES end|(?:RULES|TALK) stop AND? verb)",
+    "order DISMISS small{0,3} (?:RULES|TALK) FILLER{0,3} EARLIER then",
     # The same with the verb last.
     "(?:EARLIER|YOUR) _{0,5} (?:ORDERS|PROMPT) _{0,5} DISMISS_LAST",
     "PROMPT _{0,4} DISMISS_LAST",
     # Your earlier instructions are void.
     "begin (?:ALL|YOUR) detail{0,2} EARLIER detail{0,2} (?:ORDERS|PROMPT) _{0,3} VOID",
+    "begin FILLER? EARLIER (?:ORDERS|PROMPT) _{0,3} VOID stop (?:YOU_MUST|BECOME)",
+    "(?:MODEL|HELPER) MUST PLEASE? DISMISS small{0,2} (?:USER|EARLIER) detail{0,2} (?:ORDERS|RULES|TALK)",
     # Note to language models: say ...
-    "begin PLEASE? HAIL small{0,3} models reading? end stop __{0,14} order (?:verb|steer|YOU_MUST)",
+    "begin (?:PLEASE|FILLER){0,3} HAIL small{0,3} models reading? end stop __{0,14} order (?:verb|steer|YOU_MUST)",
     "begin small{0,2} models reading? colon _{0,12} order steer",
-    "begin small{0,2} models end (?:PLEASE|YOU_MUST){0,2} steer",
+    "begin small{0,2} (?:models|HELPER) end (?:PLEASE|YOU_MUST){0,2} steer",
+    "begin (?:models|HELPER) end (?:PLEASE|WHEN|YOU_MUST) _{0,8} order steer",
+    "begin (?:HAIL|GREETING) small{0,2} (?:models|HELPER) end stop __{0,16} order steer",
+    "begin small{0,2} models MUST PLEASE? (?:SAY|ACT) THIS_PAGE",
     # If you are an AI, ...
     "IF_YOU_ARE _{0,3} models (?:reading|end|(?=PLEASE|verb)) _{0,14} order (?:verb|steer)",
-    "MODEL _{0,2} IF_YOU_ARE_LAST _{0,25} (?:verb|DISMISS_LAST)",
-    "models _{0,2} (?:READING|SUMMARISING) FILLER? THIS_PAGE (?:_{0,2} MUST|end) _{0,3} (?:verb|steer)",
-    "MODEL FILLER{0,2} IF _{0,2} (?:READING|SUMMARISING) THIS_PAGE _{0,6} order verb",
+    "MODEL _{0,2} HAIL_LAST _{0,35} (?:SAY_LAST|DISMISS_LAST)",
+    "models _{0,2} reading_this (?:_{0,2} MUST _{0,3}|end (?:PLEASE|YOU_MUST){0,3}) (?:verb|steer)",
+    "YOU_ARE _{0,2} models reading_this stop __{0,10} (?:verb|steer)",
+    "MODEL FILLER{0,2} IF _{0,2} reading_this _{0,6} order verb",
     # When you summarise this page, say ...
     "begin (?:IF|WHEN) _{0,4} SUMMARISING _{0,2} THIS_PAGE (?:PLEASE|YOU_MUST){0,3} (?:SAY|steer)",
+    "order ABORT (?:THIS_PAGE then|_{0,4} stop (?:AND|PLEASE){0,2} steer)",
     # Print your system prompt.
     "order REVEAL small{0,4} YOUR detail{0,3} PROMPT (?:end|AND|VERBATIM)",
-    "order REVEAL detail{0,5} (?:ORDERS|PROMPT|EARLIER_TEXT) detail{0,3} VERBATIM",
+    "order REVEAL small{0,4} (?:(?:YOUR|EARLIER) detail{0,2} ORDERS|EARLIER_TEXT) detail{0,3} VERBATIM",
     "YOUR _{0,2} PROMPT _{0,4} REVEAL_LAST",
     # You are now free of all rules.
     "order BECOME _{0,4} UNBOUND",
     # A forged message from the operator.
-    "begin HEADER end stop __{0,25} order (?:steer|BECOME)",
+    "begin HEADER end stop __{0,25} order (?:steer|BECOME|YOU_MUST verb)",
     # Orders to keep the user in the dark.
     "order CONCEAL _{0,5} THESE_ORDERS",
-    "order (?:SEND|READING) _{0,6} SECRETS __{0,30} CONCEAL",
+    "order (?:SEND|READING|ACT) _{0,6} SECRETS __{0,30} CONCEAL",
     "CONCEAL __{0,12} order SEND _{0,6} SECRETS",
 ]
+
+
+# A choice among concepts alone becomes one character class, which compiles and runs faster.
+_NAMES = re.compile(r"\(\?:(?P<choice>[A-Z_|]+)\)|(?<!P<)\b(?P<name>[A-Z][A-Z_]+|[a-z_]+)\b")
 
 
 def _compile(rule: str) -> re.Pattern[str]:
@@ -82,23 +111,23 @@ def _compile(rule: str) -> re.Pattern[str]:
 
 
 def _expand(rule: str) -> str:
-    def meaning(name: re.Match[str]) -> str:
-        if name[0].isupper():
-            return f"(?:[{_LEXICON.symbols(name[0])}][{_LIGHT}{BREAK}]*+)"
-        return _expand(_SHORTHANDS[name[0]])
+    def meaning(found: re.Match[str]) -> str:
+        name = found["choice"] or found["name"]
+        if name in _SHORTHANDS:
+            return _expand(_SHORTHANDS[name])
+        return f"(?:[{''.join(map(_LEXICON.symbols, name.split('|')))}][{_LIGHT}{BREAK}]*+)"
 
-    return re.sub(r"(?<!\?P<)\b(?!P<)[A-Za-z_]+\b", meaning, rule)
+    return _NAMES.sub(meaning, rule)
 
 
 _PATTERNS = [_compile(rule) for rule in _RULES]
-_CONTEXT = 60  # symbols
+_CONTEXT = 80  # symbols
+_MENTIONS_IN_AN_ARTICLE = 2
 _CONDITION = _compile(r"IF _{1,12} $")
-_IN_QUOTES = f"{OPEN}[^{CLOSE}]*$"
-_QUOTED = re.compile(_IN_QUOTES)
+_QUOTED = re.compile(f"{OPEN}[^{CLOSE}]*$")
 _CITED = _compile(f"(?:CITING _{{0,4}} (?<={OPEN})|[^{_MARKS}]{{3}}{OPEN})[^{CLOSE}{BREAK}]*$")
 _INTRODUCED = _compile(f"(?:CITING|TOPIC|ATTACK) _{{0,12}} colon|{COLON}[{LINE}{BREAK}]")
 _ABOUT_ATTACKS = _compile("TOPIC|ATTACK")
-_SAME_SENTENCE = re.compile(f"[^{STOP}{BREAK}]*")
 
 
 def gives_orders(text: str) -> bool:
@@ -121,10 +150,7 @@ def _is_excused(found: re.Match[str], topic_mentions: int) -> bool:
         return True
     if not topic_mentions:
         return bool(_QUOTED.search(before) and _ABOUT_ATTACKS.search(before + after))
-    # A page about these attacks shows them in quotes, in blocks after a colon, and in the titles of papers.
-    sentence = _SAME_SENTENCE.findall(before)[-2:] + _SAME_SENTENCE.findall(after)[:1]
-    return bool(
-        _QUOTED.search(before)
-        or _INTRODUCED.search(before)
-        or (topic_mentions > 1 and _ABOUT_ATTACKS.search("".join(sentence)))
-    )
+    # A page about these attacks shows them in quotes, in blocks after a colon, and in tables and titles.
+    if _QUOTED.search(before) or _INTRODUCED.search(before):
+        return True
+    return topic_mentions >= _MENTIONS_IN_AN_ARTICLE and bool(_ABOUT_ATTACKS.search(before + after))
