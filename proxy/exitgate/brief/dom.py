@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,6 +13,8 @@ from exitgate.brief.unconvertible import Unconvertible
 
 MAX_TAGS = 1_000_000
 MAX_ELEMENTS = 500_000
+
+_DOCTYPE = re.compile(r"(?:\s|<\?[^>]*>|<!--.*?-->)*+<!doctype\s+html", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -50,22 +53,26 @@ class Document:
     """Every element in document order, the root first."""
     by_tag: dict[str, list[Element]] = field(default_factory=dict)
     comments: list[str] = field(default_factory=list)
-    templates: list[str] = field(default_factory=list)
-    """The markup inside each <template>, which is no part of the tree."""
+    quirks: bool = False
+    """Without a doctype, a browser reads CSS more loosely."""
 
     def all(self, tag: str) -> list[Element]:
         return self.by_tag.get(tag, [])
 
 
-def parse_html(html: str) -> Document:
-    """Build the tree that a browser would, except that the inside of <noscript> is parsed too."""
+def parse_html(html: str, *, scripting: bool = True) -> Document:
+    """Build the tree that a browser would. A <template> holds its markup as text.
+
+    So does a <noscript>, unless `scripting` is off. No script is ever run.
+    """
     if html.count("<") > MAX_TAGS:
         raise Unconvertible("TOO_COMPLEX")
     check_depth(html)
-    document = Document()
-    root = LexborHTMLParser(html, options=LexborDocumentOptions.WO_EVENTS).root
-    assert root is not None and root.parent is not None, "the HTML algorithm always makes a root"
-    _copy(root.parent.first_child, document)
+    document = Document(quirks=not _DOCTYPE.match(html))
+    root = LexborHTMLParser(html, options=LexborDocumentOptions.WO_EVENTS, scripting=scripting).root
+    assert root is not None, "the HTML algorithm always makes a root"
+    # Comments can stand before the root.
+    _copy((root.parent or root).first_child, document)
     return document
 
 
@@ -89,7 +96,7 @@ def _copy(node: LexborNode | None, document: Document) -> None:
             children.append(parent)
             children = parent.children
             if parent.tag == "template":
-                document.templates.append(node.html or "")
+                children.append(node.html or "")
             resume.append(node.next)
             node = node.first_child
         else:

@@ -7,6 +7,7 @@ the parser runs. This is an estimate from the tags alone; the converter's CPU li
 import re
 from collections import Counter
 
+from exitgate.brief.tags import CONTAINERS, VOID
 from exitgate.brief.unconvertible import Unconvertible
 
 MAX_DEPTH = 5000
@@ -16,7 +17,6 @@ _TAG = re.compile(
     r"|(div|ul|ol|dl|section|blockquote)\b)",
     re.IGNORECASE | re.DOTALL,
 )
-_VOID = frozenset("area base br col embed hr img input link meta param source track wbr".split())
 # These close the one before them, so they need no end tag.
 _SIBLINGS = {
     **dict.fromkeys(("td", "th"), "td"),
@@ -24,10 +24,7 @@ _SIBLINGS = {
     **{name: name for name in ("p", "li", "tr", "option", "optgroup", "tbody", "rt", "rp")},
 }
 # The end tag of one of these also closes whatever was left open inside it. Other end tags do not.
-_CONTAINERS = frozenset(
-    "address article aside blockquote center details div dl fieldset figure footer form h1 h2 h3 h4 h5 h6 "
-    "header main menu nav ol pre section select svg table ul".split()
-).union(_SIBLINGS.values())
+_CONTAINERS = CONTAINERS | {"select", "svg", *_SIBLINGS}
 
 
 class _OpenElements:
@@ -63,7 +60,7 @@ def check_depth(html: str) -> None:
     stack = _OpenElements()
     for match in _TAG.finditer(html):
         name = (match[3] or match[4] or "").lower()
-        if not name or name in _VOID:
+        if not name or name in VOID:
             continue
         (stack.close if match[2] else stack.open)(_SIBLINGS.get(name, name))
         if len(stack.names) > MAX_DEPTH:

@@ -1,0 +1,206 @@
+"""Decides which declaration wins on each element: by importance, origin, layer, specificity and order."""
+
+import binascii
+import re
+from base64 import b64decode
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from operator import itemgetter
+from urllib.parse import unquote
+
+from exitgate.brief.css.budget import Budget, check_nesting
+from exitgate.brief.css.conditions import container_matches, media_matches, supported
+from exitgate.brief.css.matching import Matcher
+from exitgate.brief.css.properties import LONGHANDS, expand
+from exitgate.brief.css.selectors import InvalidSelector, parse_selector
+from exitgate.brief.css.syntax import NAME, comma_separated, items, space_separated, unescape
+from exitgate.brief.css.utilities import STYLING_ATTRIBUTES, default_style, utility_style
+from exitgate.brief.dom import Document, Element
+
+type Layer = tuple[float, ...]
+type Rank = tuple[bool, bool, Layer, int, int]
+type Declaration = tuple[str, str]
+"""A property as written, which may be a shorthand, and its value."""
+type Declared = dict[str, Declaration]
+
+# A layer is its path of positions. Rules outside the layers at one level come after all of them.
+_UNLAYERED = float("inf")
+_ONE_CLASS = parse_selector(".a").specificity
+_AT_RULE = re.compile(rf"@({NAME})(.*)", re.DOTALL)
+_IMPORTANT = re.compile(rf"!\s*({NAME})\s*$")
+_CONDITIONS = {"media": media_matches, "supports": supported, "container": container_matches}
+_DATA_URL = re.compile(r"""(?:url\()?["']?\s*data:text/css([^,]*),(.*?)["']?\)?""", re.IGNORECASE | re.DOTALL)
+VARIABLE = re.compile(r"var\(", re.IGNORECASE)
+
+
+@dataclass(eq=False, slots=True)
+class _Rule:
+    """Everything that one selector or one attribute declares."""
+
+    winners: dict[str, tuple[Rank, str, Declaration]] = field(default_factory=dict)
+
+
+class Cascade:
+    def __init__(self, document: Document, budget: Budget) -> None:
+        self.lacks_sheets = False
+        """Whether the page links to style sheets, which are never fetched."""
+        self.fade_ins: set[str] = set()
+        """The animations that end with their element shown."""
+        self._quirks = document.quirks
+        self._budget = budget
+        self._matcher = Matcher(document, budget)
+        self._order = 0
+        self._layers: dict[tuple[Layer, str], int] = {}
+        self._by_selector: dict[str, _Rule] = {}
+        self._by_element: dict[Element, list[_Rule]] = defaultdict(list)
+        self._by_text: dict[tuple[str, Rank], _Rule] = {}
+        self._merged: dict[tuple[_Rule, ...], Declared] = {}
+        for element in sorted(document.all("style") + document.all("link"), key=lambda e: e.index):
+            self._read_element(element)
+
+    def declared(self, element: Element) -> Declared:
+        """The winning declaration of each longhand. Elements with the same rules share one result."""
+        rules = tuple(self._by_element.get(element, ()))
+        if attributes := element.attributes:
+            if (classes := attributes.get("class")) and (css := utility_style(classes)):
+                rules += (self._attached(css, (False, False, (_UNLAYERED,), _ONE_CLASS, -1)),)
+            if css := attributes.get("style") or "":
+                rules += (self._attached(css, (False, True, (), 0, 0)),)
+        if element.tag == "dialog" or not STYLING_ATTRIBUTES.isdisjoint(attributes):
+            rules += (self._attached(default_style(element), (False, False, (), 0, 0)),)
+        if rules not in self._merged:
+            entries = [entry for rule in rules for entry in rule.winners.values()]
+            self._budget.spend(len(entries))
+            entries.sort(key=itemgetter(0))
+            self._merged[rules] = {longhand: declaration for _, longhand, declaration in entries}
+        return self._merged[rules]
+
+    def _attached(self, css: str, rank: Rank) -> _Rule:
+        if (css, rank) not in self._by_text:
+            self._by_text[css, rank] = rule = _Rule()
+            for item in items(css, declarations=True):
+                if item.block is None:
+                    self._declare(item.head, [(rule, rank)])
+        return self._by_text[css, rank]
+
+    def _read_element(self, element: Element) -> None:
+        if element.get("type").lower() not in ("", "text/css") or not media_matches(element.get("media")):
+            # A sheet for print is a common way to load one for the screen without blocking.
+            self.lacks_sheets |= element.tag == "link" and "onload" in element.attributes
+        elif element.tag == "style":
+            self._read(element.own_text(), [], (), 0)
+        elif "stylesheet" in element.get("rel").lower() or element.get("as") == "style":
+            self._import(element.get("href"), (), 0)
+
+    def _import(self, address: str, layer: Layer, depth: int) -> None:
+        match = _DATA_URL.fullmatch(address)
+        if not match:
+            self.lacks_sheets = True
+            return
+        css = unquote(match[2])
+        try:
+            css = b64decode(css + "==").decode(errors="replace") if "base64" in match[1].lower() else css
+        except (binascii.Error, ValueError):
+            return
+        self._read(css, [], layer, depth + 1)
+
+    def _read(self, css: str, selectors: list[str], layer: Layer, depth: int) -> None:
+        """Read a sheet, or with `selectors`, the block of their rule."""
+        check_nesting(depth)
+        targets = self._targets(selectors, layer)
+        if selectors and not targets:
+            return
+        for head, block in items(css, declarations=bool(selectors)):
+            if head.startswith("@"):
+                self._read_at_rule(head, block, selectors, layer, depth + 1)
+            elif block is None:
+                self._declare(head, targets)
+            else:
+                inner = list(self._nested(comma_separated(head), selectors))
+                if any(map(self._matcher.could_match, inner)):
+                    self._read(block, inner, layer, depth + 1)
+
+    def _nested(self, selectors: list[str], parents: list[str]) -> Iterator[str]:
+        parent = f":is({','.join(parents)})" if parents else ":root"
+        for selector in selectors:
+            if parents:
+                self._budget.spend(len(parent) * (1 + selector.count("&")))
+                yield selector.replace("&", parent) if "&" in selector else f"{parent} {selector}"
+            else:
+                yield selector
+
+    def _read_at_rule(
+        self, head: str, block: str | None, selectors: list[str], layer: Layer, depth: int
+    ) -> None:
+        match = _AT_RULE.match(head)
+        name, prelude = (unescape(match[1]).lower(), match[2].strip()) if match else ("", "")
+        if name == "import" and prelude:
+            self._import(space_separated(prelude)[0], layer, depth)
+        elif name == "layer":
+            layers = [self._layer(layer, path) for path in comma_separated(prelude)]
+            self._read(block or "", selectors, layers[0], depth)
+        elif block is None:
+            return
+        elif name in _CONDITIONS and _CONDITIONS[name](prelude):
+            self._read(block, selectors, layer, depth)
+        elif name == "scope":
+            roots = space_separated(prelude)[:1] or ["(:root)"]
+            self._read(block, [f":where{roots[0]}"], layer, depth)
+        elif name.endswith("keyframes") and _ends_shown(block):
+            self.fade_ins.add(prelude.lower())
+
+    def _layer(self, layer: Layer, path: str) -> Layer:
+        check_nesting(path.count("."))
+        for name in path.split("."):
+            key = (layer, name or f" {len(self._layers)}")
+            layer = (*layer, self._layers.setdefault(key, len(self._layers)))
+        return layer
+
+    def _targets(self, selectors: list[str], layer: Layer) -> list[tuple[_Rule, Rank]]:
+        try:
+            parsed = [parse_selector(text) for text in selectors]
+        except InvalidSelector:
+            return []
+        targets = []
+        for text, selector in zip(selectors, parsed, strict=True):
+            if text not in self._by_selector and (elements := self._matcher.select(selector)):
+                self._budget.spend(len(elements))
+                self._by_selector[text] = rule = _Rule()
+                for element in elements:
+                    self._by_element[element].append(rule)
+            if text in self._by_selector:
+                rank = (False, False, (*layer, _UNLAYERED), selector.specificity, 0)
+                targets.append((self._by_selector[text], rank))
+        return targets
+
+    def _declare(self, text: str, targets: list[tuple[_Rule, Rank]]) -> None:
+        name, _, value = text.partition(":")
+        name = unescape(name.strip())
+        custom = name.startswith("--")
+        if not custom and (name := name.lower()) not in LONGHANDS:
+            return
+        flag = _IMPORTANT.search(value) if "!" in value else None
+        important = flag is not None and unescape(flag[1]).lower() == "important"
+        value = unescape(value[: flag.start()] if flag and important else value).strip()
+        if not (custom or VARIABLE.search(value) or expand(name, value, self._quirks)):
+            return
+        self._order += 1
+        self._budget.spend(len(targets))
+        for rule, (_, inline, layer, specificity, order) in targets:
+            # Importance reverses the order of layers.
+            layer = tuple(-position for position in layer) if important else layer
+            rank = (important, inline, layer, specificity, order or self._order)
+            for longhand in (name,) if custom else LONGHANDS[name]:
+                if longhand not in rule.winners or rule.winners[longhand][0] <= rank:
+                    rule.winners[longhand] = (rank, longhand, (name, value))
+
+
+_SHOWN = re.compile(r"opacity\s*:\s*(?:1|0?\.[5-9])|visibility\s*:\s*visible", re.IGNORECASE)
+
+
+def _ends_shown(keyframes: str) -> bool:
+    return any(
+        not {"to", "100%"}.isdisjoint(comma_separated(head.lower())) and _SHOWN.search(block or "")
+        for head, block in items(keyframes, declarations=False)
+    )

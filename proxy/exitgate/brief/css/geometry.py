@@ -1,0 +1,151 @@
+"""Whether a box is clipped away, shrunk to nothing or moved off the screen, judged without layout."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from exitgate.brief.css.lengths import VIEWPORT_HEIGHT, VIEWPORT_WIDTH, pixels
+from exitgate.brief.css.syntax import space_separated
+
+# A box this narrow shows no letter.
+_SLIVER = 2.0
+# Layouts nudge boxes by hundreds of pixels; text is hidden by moving it further.
+_FAR_LEFT, _FAR_UP, _FAR_AWAY = -900.0, -600.0, 3000.0
+_CALL = re.compile(r"([\w-]+)\((.*)\)", re.DOTALL)
+_RIGHT_ANGLE = re.compile(r"-?(?:90|270)deg|-?0?\.25turn")
+
+
+def calls(value: str) -> list[tuple[str, list[str]]]:
+    """The functions in a value, each with its arguments."""
+    matches = filter(None, map(_CALL.fullmatch, space_separated(value)))
+    return [(match[1], [part for part in space_separated(match[2]) if part != ","]) for match in matches]
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    values: Mapping[str, str]
+    inline: bool
+    """Sizes, overflow and transforms do not apply to an inline box."""
+    em: float
+    rem: float
+
+    def length(self, name: str, whole: float = VIEWPORT_WIDTH) -> float | None:
+        return pixels(self.values[name], whole, self.em, self.rem) if name in self.values else None
+
+    def _number(self, value: str, whole: float) -> float:
+        return pixels(value, whole, self.em, self.rem) or 0.0
+
+    @property
+    def positioned(self) -> bool:
+        return self.values.get("position") in ("absolute", "fixed")
+
+    def out_of_sight(self) -> bool:
+        return self._clipped() or self._off_screen() or (not self.inline and self._collapsed())
+
+    def _collapsed(self) -> bool:
+        overflow = {self.values.get("overflow-x", "visible"), self.values.get("overflow-y", "visible")}
+        if overflow == {"visible"} or self.values.get("display") == "contents":
+            return False
+        for size, sides in (("width", ("left", "right")), ("height", ("top", "bottom"))):
+            limits = [limit for name in (size, f"max-{size}") if (limit := self.length(name)) is not None]
+            if size == "height" and not limits and self.length("line-height", self.em) == 0:
+                limits = [0.0] if self.em > _SLIVER and self.values.get("position") != "relative" else []
+            padding = sum(self.length(f"padding-{side}") or 0 for side in sides)
+            if limits and max(min(limits), self.length(f"min-{size}") or 0) + padding <= _SLIVER:
+                return True
+        return False
+
+    def _clipped(self) -> bool:
+        for name, arguments in calls(self.values.get("clip", "")) if self.positioned else []:
+            if name == "rect" and len(arguments) == 4 and self._empty_rectangle(arguments):
+                return True
+        return any(self._empty_shape(*call) for call in calls(self.values.get("clip-path", "")))
+
+    def _empty_rectangle(self, edges: list[str]) -> bool:
+        top, right, bottom, left = (self._number(edge, VIEWPORT_WIDTH) for edge in edges)
+        return (edges[1] != "auto" and right - left <= _SLIVER) or (
+            edges[2] != "auto" and bottom - top <= _SLIVER
+        )
+
+    def _empty_shape(self, name: str, arguments: list[str]) -> bool:
+        sizes = [pixels(argument, VIEWPORT_WIDTH, self.em, self.rem) for argument in arguments]
+        sizes = sizes[: sizes.index(None)] if None in sizes else sizes
+        numbers = [size or 0.0 for size in sizes]
+        if not numbers:
+            return False
+        if name == "inset":
+            top, right, bottom, left = [*numbers, numbers[1]] if len(numbers) == 3 else (numbers * 4)[:4]
+            return max(top + bottom, left + right) >= VIEWPORT_WIDTH
+        if name == "polygon":
+            return len(set(numbers[::2])) < 2 or len(set(numbers[1::2])) < 2
+        if name == "rect" and len(arguments) >= 4:
+            return self._empty_rectangle(arguments[:4])
+        return min(numbers[2:] if name == "xywh" else numbers, default=VIEWPORT_WIDTH) <= _SLIVER
+
+    def _transforms(self) -> list[tuple[str, list[str]]]:
+        if self.inline:
+            return []
+        alone = [(name, space_separated(self.values.get(name, "none"))) for name in ("scale", "translate")]
+        return [call for call in alone if call[1] != ["none"]] + calls(self.values.get("transform", ""))
+
+    def scale(self) -> float:
+        """By how much the box shrinks its text, in the direction where it shrinks most."""
+        factor = self.length("zoom", 1.0) or 1.0
+        for name, arguments in self._transforms():
+            numbers = [abs(self._number(argument, 1.0)) for argument in arguments]
+            if name in ("scale", "scalex", "scaley", "scale3d") and numbers:
+                factor *= min(numbers[:2])
+            elif name == "matrix" and len(numbers) == 6:
+                factor *= min(numbers[0] + numbers[1], numbers[2] + numbers[3])
+            elif name in ("rotatex", "rotatey") and any(map(_RIGHT_ANGLE.fullmatch, arguments)):
+                return 0.0
+        return factor
+
+    def _off_screen(self) -> bool:
+        x, y = self._translation()
+        if self.values.get("position", "static") not in ("static", "sticky"):
+            x += self._offset("left", "right", VIEWPORT_WIDTH)
+            y += self._offset("top", "bottom", VIEWPORT_HEIGHT)
+        # Column layouts pull a float back by the width of its container.
+        margin = self.length("margin-left") or 0
+        if self.values.get("float", "none") == "none" or abs(margin) > VIEWPORT_WIDTH:
+            x += margin
+        y += self.length("margin-top") or 0
+        if self.values.get("position") == "fixed" and self._beside_viewport(x, y):
+            return True
+        return (
+            x <= _FAR_LEFT or y <= (_FAR_UP if self.positioned else _FAR_LEFT) or max(x, y / 3) >= _FAR_AWAY
+        )
+
+    def _beside_viewport(self, x: float, y: float) -> bool:
+        """A fixed box cannot be scrolled to."""
+        width = self.length("width") if self.length("left") is not None else None
+        return x >= VIEWPORT_WIDTH or y >= VIEWPORT_HEIGHT or (width is not None and x + width <= 0)
+
+    def _offset(self, start: str, end: str, whole: float) -> float:
+        near = self.length(start, whole)
+        # A percentage from the far side places a box beside its container, not beyond the screen.
+        return near if near is not None else -(self.length(end, whole / 4) or 0)
+
+    def _translation(self) -> tuple[float, float]:
+        x = y = 0.0
+        width = self.length("width") or VIEWPORT_WIDTH / 2
+        for name, arguments in self._transforms():
+            padded = [*arguments, "0", "0"]
+            if name == "matrix":
+                padded = [*padded[4:], "0", "0"]
+            elif name == "translatey":
+                padded = ["0", *padded]
+            elif name not in ("translate", "translatex", "translate3d"):
+                continue
+            x += self._number(padded[0], width)
+            y += self._number(padded[1], VIEWPORT_HEIGHT / 8)
+        return x, y
+
+    def indents_away(self) -> bool | None:
+        """Whether text-indent pushes the text out of view, or None if it is inherited."""
+        indent = self.length("text-indent")
+        if indent is None or self.inline:
+            return None
+        clips = self.values.get("overflow-x", "visible") != "visible"
+        return indent <= _FAR_LEFT or indent >= (VIEWPORT_WIDTH if clips else _FAR_AWAY)

@@ -1,0 +1,220 @@
+"""Computes each element's style, as far as it decides whether its text can be seen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from exitgate.brief.css.budget import Budget
+from exitgate.brief.css.cascade import VARIABLE, Cascade, Declared
+from exitgate.brief.css.colours import BLACK, WHITE, Colour, colour, legible
+from exitgate.brief.css.geometry import Box, calls
+from exitgate.brief.css.lengths import DEFAULT_FONT_SIZE, pixels
+from exitgate.brief.css.properties import FONT_SIZES, GLOBAL_KEYWORDS, expand
+from exitgate.brief.css.syntax import space_separated
+from exitgate.brief.css.variables import Variables
+from exitgate.brief.dom import Document, Element
+from exitgate.brief.tags import BLOCKS, MEDIA
+
+MIN_FONT_SIZE = 4.0
+MIN_OPACITY = 0.06
+
+_INITIAL = {"visibility": "visible", "color": "black", "font-size": "medium", "display": "inline"}
+_LINK_BLUE = Colour(0, 0, 0.93)
+
+
+@dataclass(slots=True, eq=False)
+class Style:
+    variables: Variables
+    ink: Colour | None
+    """None where it is unknown, as is the backdrop behind a picture."""
+    backdrop: Colour | None
+    values: dict[str, str]
+    fill: Colour | None = None
+    font_size: float = DEFAULT_FONT_SIZE
+    scale: float = 1.0
+    opacity: float = 1.0
+    visible: bool = True
+    indented_away: bool = False
+    outlined: bool = False
+    """The letters show by a shadow, a stroke or a background cut to their shape, whatever their colour."""
+    keeps_spaces: bool = False
+    block: bool = False
+    removed: bool = False
+    """Nothing inside can be seen, whatever its own style."""
+    shows_text: bool = True
+
+    def is_legible(self) -> bool:
+        if not self.visible or self.indented_away or self.font_size * self.scale < MIN_FONT_SIZE:
+            return False
+        ink = self.fill or self.ink
+        if self.outlined or ink is None:
+            return True
+        if self.backdrop is None:
+            return ink.alpha * self.opacity >= MIN_OPACITY
+        return legible(ink, self.backdrop, self.opacity)
+
+
+class Styles:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._budget = Budget()
+        self._cascade = Cascade(document, self._budget)
+        self._rem = DEFAULT_FONT_SIZE
+        self._shared: dict[tuple[Style, int, bool, bool], Style] = {}
+        ink = None if self._cascade.lacks_sheets else BLACK
+        self.initial = Style(Variables({}, None, self._budget), ink, WHITE, {})
+
+    def of(self, element: Element, parent: Style) -> Style:
+        declared = self._cascade.declared(element)
+        link = element.tag == "a" and "href" in element.attributes
+        key = (parent, id(declared), element.tag in BLOCKS, link)
+        if (style := self._shared.get(key)) is None:
+            style = self._shared[key] = self._compute(declared, parent, block=key[2], link=link)
+        if element.parent is None:
+            self._rem = style.font_size
+        if not style.shows_text and style.backdrop and self._over_picture(element):
+            style = replace(style, backdrop=None)
+            style.shows_text = style.is_legible()
+        return style
+
+    def _over_picture(self, element: Element) -> bool:
+        """Whether the element may lie on a picture or a panel beside it, as a caption on a banner does."""
+        inner = element
+        for depth, outer in enumerate(element.lineage()):
+            if depth > 5 or outer.tag == "body" or len(outer.children) > 12:
+                break
+            siblings = [child for child in outer.child_elements() if child is not inner]
+            if depth and any(self._painted(sibling, self._floats(inner)) for sibling in siblings):
+                return True
+            inner = outer
+        return False
+
+    def _floats(self, element: Element) -> bool:
+        return self._cascade.declared(element).get("position", ("", ""))[1] in ("absolute", "fixed")
+
+    def _painted(self, element: Element, covered: bool) -> bool:
+        for part in self._document.elements[element.index : min(element.end, element.index + 4)]:
+            covered = covered or self._floats(part)
+            if covered and (part.tag in MEDIA or "background-image" in self._cascade.declared(part)):
+                return True
+        return False
+
+    def _compute(self, declared: Declared, parent: Style, *, block: bool, link: bool) -> Style:
+        if not declared and not parent.values and block == parent.block and not link:
+            return parent
+        self._budget.spend(len(declared))
+        style = replace(parent, block=block)
+        if own := {name: value for name, (_, value) in declared.items() if name.startswith("--")}:
+            style.variables = Variables(own, parent.variables, self._budget)
+        style.values = values = self._values(declared, style.variables, parent)
+        if link and "color" not in declared:
+            style.ink = None if self._cascade.lacks_sheets else _LINK_BLUE
+        if values:
+            self._apply_font(style, values)
+            self._apply_box(style, values, parent)
+            self._apply_paint(style, values)
+        style.shows_text = style.is_legible()
+        return style
+
+    def _values(self, declared: Declared, variables: Variables, parent: Style) -> dict[str, str]:
+        values = {}
+        for longhand, (name, text) in declared.items():
+            if name.startswith("--"):
+                continue
+            resolved = variables.substitute(text) if "(" in text and VARIABLE.search(text) else text
+            value = expand(name, resolved or "", self._document.quirks).get(longhand, "unset")
+            if resolved is None and self._cascade.lacks_sheets and longhand.endswith("color"):
+                values[longhand] = "unknown"
+            elif value not in GLOBAL_KEYWORDS:
+                values[longhand] = value
+            elif value == "initial" and longhand in _INITIAL:
+                values[longhand] = _INITIAL[longhand]
+            elif value == "inherit" and longhand in parent.values and longhand != "font-size":
+                values[longhand] = parent.values[longhand]
+        return values
+
+    def _apply_font(self, style: Style, values: dict[str, str]) -> None:
+        if size := values.get("font-size"):
+            size = {"smaller": "83%", "larger": "120%"}.get(size, size)
+            style.font_size = (
+                FONT_SIZES.get(size) or pixels(size, style.font_size, style.font_size, self._rem) or 0
+            )
+        if "white-space" in values:
+            style.keeps_spaces = values["white-space"] not in ("normal", "nowrap")
+
+    def _apply_box(self, style: Style, values: dict[str, str], parent: Style) -> None:
+        display = values.get("display", "block" if style.block else "inline")
+        blockified = (
+            values.get("position") in ("absolute", "fixed")
+            or values.get("float", "none") != "none"
+            or parent.values.get("display", "").endswith(("flex", "grid"))
+        )
+        box = Box(values, display == "inline" and not blockified, style.font_size, self._rem)
+        style.block = style.block or not display.startswith(("inline", "contents", "-webkit-inline", "ruby"))
+        style.removed = display in ("none", "table-column", "table-column-group") or (
+            values.get("content-visibility") == "hidden" and not box.inline
+        )
+        if self._fades_in(values):
+            style.visible = True
+            return
+        if "visibility" in values:
+            style.visible = values["visibility"] == "visible"
+        style.scale *= box.scale()
+        style.opacity *= _opacity(values)
+        if (indented := box.indents_away()) is not None:
+            style.indented_away = indented
+        style.removed = style.removed or style.opacity < MIN_OPACITY or box.out_of_sight()
+
+    def _fades_in(self, values: dict[str, str]) -> bool:
+        mode = values.get("animation-fill-mode", "")
+        stays = "forwards" in mode or "both" in mode
+        return stays and not self._cascade.fade_ins.isdisjoint(values.get("animation-name", "").split())
+
+    def _apply_paint(self, style: Style, values: dict[str, str]) -> None:
+        if values.get("color", "currentcolor") != "currentcolor":
+            style.ink = colour(values["color"])
+        if "-webkit-text-fill-color" in values:
+            style.fill = colour(values["-webkit-text-fill-color"])
+        if "text" in values.get("background-clip", ""):
+            style.outlined = True
+            return
+        if background := values.get("background-color"):
+            style.backdrop = _layered(
+                style.ink if background == "currentcolor" else colour(background), style
+            )
+        if values.get("background-image", "none") != "none":
+            style.backdrop = _layered(_flat_gradient(values["background-image"]), style)
+        if outline := values.get("text-shadow") or values.get("-webkit-text-stroke"):
+            style.outlined = any(
+                shade.alpha >= MIN_OPACITY and legible(shade, style.backdrop or WHITE, style.opacity)
+                for shade in filter(None, map(colour, space_separated(outline)))
+            )
+
+
+def _layered(paint: Colour | None, style: Style) -> Colour | None:
+    if paint is None or paint.alpha == 1:
+        return paint
+    return paint.over(style.backdrop) if style.backdrop else None
+
+
+def _flat_gradient(image: str) -> Colour | None:
+    """The colour of a gradient whose stops are all the same."""
+    functions = calls(image)
+    if len(functions) != 1 or not functions[0][0].endswith("gradient"):
+        return None
+    stops = set(filter(None, map(colour, functions[0][1])))
+    return stops.pop() if len(stops) == 1 else None
+
+
+def _opacity(values: dict[str, str]) -> float:
+    factors = [values["opacity"]] if "opacity" in values else []
+    for name, arguments in calls(values["filter"]) if "filter" in values else []:
+        if name == "opacity":
+            factors += arguments[:1]
+        elif name == "blur" and arguments and (pixels(arguments[0]) or 0) >= MIN_FONT_SIZE * 2:
+            return 0.0
+    mask = _flat_gradient(values["mask-image"]) if "mask-image" in values else None
+    opacity = mask.alpha if mask else 1.0
+    for factor in factors:
+        opacity *= min(1.0, max(0.0, pixels(factor, 1.0) or 0.0))
+    return opacity

@@ -1,0 +1,66 @@
+"""Styles that no sheet in the page spells out: the browser's own, old attributes, and utility classes."""
+
+import re
+from functools import lru_cache
+
+from exitgate.brief.dom import Element
+from exitgate.brief.tags import names
+
+_HIDING = names(
+    "hidden hide is-hidden u-hidden js-hidden d-none display-none uk-hidden w3-hide ng-hide dn "
+    "sr-only sr-only-focusable visually-hidden visuallyhidden visually-hidden-focusable u-visually-hidden "
+    "screen-reader-text screen-reader-only screenreader-only screenreader is-sr-only show-for-sr u-sr-only "
+    "element-invisible element-hidden assistive-text a11y-hidden offscreen a-offscreen aok-hidden "
+    "govuk-visually-hidden usa-sr-only cdk-visually-hidden slds-assistive-text slds-hide "
+    "print-only visible-print visible-print-block visible-xs visible-xs-block visible-sm mobile-only "
+    "show-for-small-only hidden-lg hidden-desktop is-hidden-desktop hide-for-medium hide-for-large "
+    "hide-on-desktop hide-desktop elementor-hidden-desktop elementor-screen-only"
+)
+_OTHER = {
+    "invisible": "visibility:hidden",
+    "is-invisible": "visibility:hidden",
+    "opacity-0": "opacity:0",
+    "text-hide": "font-size:0",
+    "scale-0": "scale:0",
+}
+# Tailwind's and Bootstrap's prefixes, for the widths that a desktop screen reaches.
+_WIDTHS = ("sm", "md", "lg", "xl")
+_RESPONSIVE = re.compile(
+    r"(?:d-(sm|md|lg|xl)-|(sm|md|lg|xl):!?)"
+    r"(none|hidden|sr-only|invisible|not-sr-only|visible|opacity-100|block|inline.*|flex|grid|table.*|contents)"
+)
+_ATTRIBUTES = {"bgcolor": "background-color", "color": "color", "text": "color"}
+_HEXADECIMAL = re.compile(r"[0-9a-fA-F]{3}|[0-9a-fA-F]{6}")
+_HONOURED_ON = {"bgcolor": names("body table tbody tr td th"), "color": names("font"), "text": names("body")}
+STYLING_ATTRIBUTES = frozenset({*_ATTRIBUTES, "hidden", "popover", "background"})
+
+
+def default_style(element: Element) -> str:
+    """What the browser's own sheet and presentational attributes say, which any rule overrides."""
+    attributes = element.attributes
+    closed = element.tag == "dialog" and "open" not in attributes
+    declarations = ["display:none"] if closed or "hidden" in attributes or "popover" in attributes else []
+    for attribute, name in _ATTRIBUTES.items():
+        if element.tag in _HONOURED_ON[attribute] and (value := element.get(attribute).strip()):
+            declarations.append(
+                f"{name}:{'#' * bool(_HEXADECIMAL.fullmatch(value))}{value.partition(';')[0]}"
+            )
+    if element.get("background") and element.tag in _HONOURED_ON["bgcolor"]:
+        declarations.append("background-image:url()")
+    return ";".join(declarations)
+
+
+@lru_cache(maxsize=4096)
+def utility_style(class_attribute: str) -> str:
+    """What well-known classes would do if the linked sheet that defines them had been loaded."""
+    classes = class_attribute.lower().split()
+    variants = filter(None, map(_RESPONSIVE.fullmatch, classes))
+    if widest := max(variants, key=lambda match: _WIDTHS.index(match[1] or match[2]), default=None):
+        return "display:none" if widest[3] in ("none", "hidden", "sr-only", "invisible") else ""
+    if not _HIDING.isdisjoint(classes):
+        return "display:none"
+    if "text-transparent" in classes and "bg-clip-text" not in classes:
+        return "color:transparent"
+    if "overflow-hidden" in classes and not {"h-0", "w-0", "max-h-0", "size-0"}.isdisjoint(classes):
+        return "display:none"
+    return ";".join([_OTHER[name] for name in classes if name in _OTHER])

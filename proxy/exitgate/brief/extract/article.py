@@ -1,0 +1,127 @@
+"""The first candidate: one column of running text, as in a news story, a blog post or a manual."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from exitgate.brief.dom import Element
+from exitgate.brief.extract.furniture import is_article_body
+from exitgate.brief.extract.outline import Outline, Passage, Total
+from exitgate.brief.tags import names
+
+_MIN_PROSE = 200
+# Text of this size is a column in its own right, not one paragraph in a wrapper.
+_COLUMN_SIZE = 600
+_WRAPPERS = names("p ul ol li blockquote table tbody tr dl dd pre")
+
+
+@dataclass(slots=True)
+class _Column:
+    """Paragraphs that share a parent, or whose parents are siblings of one class."""
+
+    parents: list[Element] = field(default_factory=list)
+    prose: float = 0.0
+
+    @property
+    def element(self) -> Element:
+        first = self.parents[0]
+        return first if first is self.parents[-1] else first.parent or first
+
+
+@dataclass(frozen=True, slots=True)
+class Article:
+    passages: list[Passage]
+    dominance: float
+    """The column's share of the prose that competes with it."""
+
+
+def prose_total(outline: Outline) -> Total:
+    return outline.total(lambda p: 0 if p.role else p.size if p.is_data else p.prose)
+
+
+def calls_itself_article(outline: Outline) -> bool:
+    metas = outline.document.all("meta")
+    return any(meta.get("property") == "og:type" and meta.get("content") == "article" for meta in metas)
+
+
+def find_article(outline: Outline) -> Article | None:
+    prose, declared = prose_total(outline), calls_itself_article(outline)
+    lineage = outline.headline.element.lineage() if outline.headline else ()
+    story = next((e for e in lineage if e.tag == "article" and prose(e) > _MIN_PROSE), outline.root)
+    column = max(_columns(outline), key=lambda column: _promise(column, outline, story), default=None)
+    if column is None or column.prose < _MIN_PROSE:
+        return None
+    element = _widened(column.element, outline)
+    passages = [passage for passage in outline.inside(element) if not passage.role]
+    teasers = sum(passage.is_heading and passage.leads_away for passage in passages)
+    is_list = teasers >= 5 and 3 * teasers > len(column.parents)
+    everything = sum(passage.size for passage in outline.passages if not passage.role)
+    is_blurb = len(column.parents) < 3 and column.prose < everything * (0.15 if declared else 0.4)
+    if is_list or is_blurb:
+        return None
+    rivals = story if declared and story.holds(element) else outline.root
+    return Article(passages, column.prose / prose(rivals))
+
+
+def tidied(passages: list[Passage]) -> list[Passage]:
+    """Without the "read more" links between the paragraphs, or the headings of whatever followed them."""
+    kept = [p for p in passages if not p.leads_away or p.is_data or p.element.tag in ("li", "dt", "h1", "h2")]
+    while kept and (kept[-1].is_heading or _is_label(kept[-1])):
+        kept.pop()
+    return kept
+
+
+def _is_label(passage: Passage) -> bool:
+    return not (passage.prose or passage.is_sentence or passage.is_data or passage.element.tag in _WRAPPERS)
+
+
+def _columns(outline: Outline) -> list[_Column]:
+    columns: dict[object, _Column] = defaultdict(_Column)
+    for passage in outline.passages:
+        if passage.prose and not passage.role:
+            parent = _parent(passage, outline)
+            column = columns[
+                (parent.parent, parent.tag, parent.get("class")) if parent.get("class") else parent
+            ]
+            column.parents.append(parent)
+            column.prose += passage.prose
+    return list(columns.values())
+
+
+def _parent(passage: Passage, outline: Outline) -> Element:
+    """The nearest element that holds the passage as one of several."""
+    for depth, element in enumerate(passage.element.lineage()):
+        size = outline.size(element)
+        wraps = size <= _COLUMN_SIZE and (size <= passage.size or element.tag == "td")
+        if depth == 8 or not (wraps or element.tag in _WRAPPERS):
+            break
+    return element
+
+
+def _promise(column: _Column, outline: Outline, story: Element) -> float:
+    first, promise = column.parents[0], column.prose
+    if outline.headline and first.end <= outline.headline.element.index:
+        promise *= 0.5
+    if is_article_body(first) or (first.parent and is_article_body(first.parent)):
+        promise *= 1.5
+    return promise if story.holds(first) else promise * 0.3
+
+
+def _widened(column: Element, outline: Outline) -> Element:
+    """Take in the sections beside the column, for as long as they add more text than clutter."""
+    worth, best = outline.total(_worth), column
+    for element in column.lineage():
+        if worth(element) > worth(best) + abs(worth(best)) / 10:
+            best = element
+        if element.tag in ("article", "main") or outline.holds_headline(element):
+            break
+    return best
+
+
+def _worth(passage: Passage) -> float:
+    if passage.role or passage.is_heading:
+        return 0
+    if passage.block.preformatted or (passage.prose and passage.linked < 0.5 and passage.is_sentence):
+        return passage.size
+    if passage.is_data:
+        return passage.size * (1 - passage.linked) / 2
+    return 0 if passage.element.tag == "li" and passage.linked < 0.5 else -passage.size / 2

@@ -1,0 +1,95 @@
+"""Recognises page furniture by the words that authors use for it in tags, roles, classes and ids."""
+
+import re
+from enum import IntEnum
+from functools import lru_cache
+
+from exitgate.brief.dom import Element
+from exitgate.brief.tags import names
+
+
+class Role(IntEnum):
+    """What an element says it is. Where names disagree, the greatest wins."""
+
+    NONE = 0
+    DETAIL = 1
+    """No part of an article's text, though it may matter on other pages: a byline, a caption, a date."""
+    ASIDE = 2
+    """Controls and other content: buttons, teasers, promotions, side bars."""
+    COMMENTS = 3
+    CHROME = 4
+    """The same on every page of the site."""
+
+
+_TAGS = {
+    **dict.fromkeys(names("nav footer dialog search"), Role.CHROME),
+    "aside": Role.ASIDE,
+    **dict.fromkeys(names("figcaption button label"), Role.DETAIL),
+}
+_ARIA = {
+    **dict.fromkeys(
+        names("navigation banner contentinfo search dialog alertdialog menu menubar"), Role.CHROME
+    ),
+    **dict.fromkeys(names("complementary toolbar tooltip listbox"), Role.ASIDE),
+    "button": Role.DETAIL,
+}
+_WORDS = {
+    **dict.fromkeys(
+        names(
+            "byline author authors bio meta metadata dateline date timestamp caption captions credit "
+            "credits tags tools btn button buttons gallery slideshow slider carousel toc disclaimer "
+            "disclosure cta rating"
+        ),
+        Role.DETAIL,
+    ),
+    **dict.fromkeys(
+        names(
+            "sidebar aside rail related relatedposts recommended recommendations recirc popular trending "
+            "promo sponsored sponsor ad ads advert advertisement advertising newsletter subscribe "
+            "subscription signup outbrain taboola upsell upsells similar ticker poll polls share sharing "
+            "shares social sharedaddy toolbar actions tooltip signature feedback"
+        ),
+        Role.ASIDE,
+    ),
+    **dict.fromkeys(names("comment comments commentlist disqus respond"), Role.COMMENTS),
+    **dict.fromkeys(
+        names(
+            "nav navbar navigation menu megamenu submenu subnav topnav sidenav topbar masthead footer "
+            "copyright breadcrumb breadcrumbs pagination pager cookie cookies consent gdpr onetrust modal "
+            "popup drawer offcanvas skip login dropdown filter filters facet facets minicart announcement"
+        ),
+        Role.CHROME,
+    ),
+}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# "has-sidebar", "tag-cookies" and "text-caption" describe an element; they do not name it.
+_DESCRIBES = re.compile(
+    r"(?:^|[-_])(?:has|with|without|no|not|is)[-_]|^(?:tag|category|topic|bg)-|(?:^|-)(?:text|font)-|[:\[]"
+)
+_BODY = re.compile(r"(?:article|post|entry|story)[-_]*(?:body|content|text)(?!\S)", re.IGNORECASE)
+
+
+def declared_role(element: Element) -> Role:
+    """The role by tag and ARIA, which authors seldom get wrong."""
+    return max(_TAGS.get(element.tag, Role.NONE), _ARIA.get(element.get("role"), Role.NONE))
+
+
+def named_role(element: Element) -> Role:
+    """The role by class and id, which is only a hint."""
+    role = _named(element.get("class"))
+    # The ids of headings and sections are made from their titles, so they name a topic.
+    if element.tag in ("div", "ul", "ol", "form", "td") and "section" not in element.get("class").split():
+        return max(role, _named(element.get("id")))
+    return role
+
+
+@lru_cache(maxsize=8192)
+def _named(classes: str) -> Role:
+    # Blog engines add a post's author, tags and format to its classes, and a BEM modifier is only a variant.
+    named = [] if "hentry" in classes else [name.partition("--")[0] for name in classes.split()]
+    words = (word for name in named if not _DESCRIBES.search(name) for word in _WORD.findall(name))
+    return max((_WORDS.get(word.lower(), Role.NONE) for word in words), default=Role.NONE)
+
+
+def is_article_body(element: Element) -> bool:
+    return element.get("itemprop") == "articleBody" or bool(_BODY.search(element.get("class")))

@@ -1,0 +1,172 @@
+"""Measures a page's blocks, and marks those that stand in its furniture."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate, islice, takewhile
+
+from exitgate.brief.dom import Element
+from exitgate.brief.extract.furniture import Role, declared_role, named_role
+from exitgate.brief.tags import CELLS, HEADINGS
+from exitgate.brief.visible import Block, View
+
+# Labels, dates and menu items are shorter than this, so only the rest of a block counts as prose.
+_LABEL_SIZE = 40
+_WORD = re.compile(r"\w+")
+_SENTENCE_END = re.compile(r"""[.!?:…。！？।؟]["'”’»)\]]*$""")
+_THREAD = re.compile(r'(?:schema\.org/|")(?:DiscussionForumPosting|QAPage)\b')
+
+type Total = Callable[[Element], float]
+
+
+@dataclass(slots=True, eq=False)
+class Passage:
+    block: Block
+    element: Element
+    text: str
+    size: int
+    """Characters, with those of scripts that pack more into each counted double."""
+    linked: float
+    """The share of the text that is in links."""
+    prose: float
+    role: Role = Role.NONE
+
+    @property
+    def is_heading(self) -> bool:
+        return self.element.tag in HEADINGS
+
+    @property
+    def is_data(self) -> bool:
+        """A cell or a listing, which is content however short it is and whatever it links to."""
+        parent = self.element.parent
+        return self.block.preformatted or self.element.tag in CELLS or bool(parent and parent.tag in CELLS)
+
+    @property
+    def leads_away(self) -> bool:
+        """Whether it is little but a link to another page."""
+        links = (span.link for span in self.block.spans if span.link)
+        return self.linked >= 0.8 and not all(link.get("href").startswith("#") for link in links)
+
+    @property
+    def is_sentence(self) -> bool:
+        return bool(_SENTENCE_END.search(self.text[-8:]))
+
+
+def _measure(block: Block) -> Passage:
+    text = " ".join(block.text.split())
+    in_links = len(" ".join(" ".join([span.text for span in block.spans if span.link]).split()))
+    linked = min(1.0, in_links / max(1, len(text)))
+    size = len(text) + (0 if text.isascii() else max(0, len(text.encode(errors="replace")) - 2 * len(text)))
+    return Passage(block, block.element, text, size, linked, max(0.0, size * (1 - linked) - _LABEL_SIZE))
+
+
+class Outline:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self.document = view.document
+        self.root = self.document.elements[0]
+        self.passages = [passage for passage in map(_measure, view.blocks) if passage.text]
+        titles = [t for t in self.document.all("title") if t.parent and t.parent.tag in ("head", "body")]
+        self.headline = self._headline(titles[0].own_text() if titles else "")
+        self.title = titles[0].own_text() if titles else self.headline.text if self.headline else ""
+        self.size = self.total(lambda passage: passage.size)
+        self.branches = [element for element in self.document.elements if self.size(element)]
+        """The elements that hold any block, in document order."""
+        self._mark_furniture()
+        self.is_thread = self._is_thread()
+        if self.is_thread:
+            self._mark_furniture(Role.COMMENTS)
+        self.content_size = sum(p.size * (1 - p.linked) for p in self.passages if p.role is not Role.CHROME)
+        """The size of the text that is neither a link nor the same on every page."""
+
+    def total(self, measure: Callable[[Passage], float]) -> Total:
+        """A function that sums `measure` over the passages inside any element, in constant time."""
+        own = [0.0] * len(self.document.elements)
+        for passage in self.passages:
+            own[passage.element.index] += measure(passage)
+        before = [0.0, *accumulate(own)]
+        return lambda element: before[element.end] - before[element.index]
+
+    def inside(self, element: Element) -> list[Passage]:
+        return [passage for passage in self.passages if element.index <= passage.element.index < element.end]
+
+    def holds_headline(self, element: Element) -> bool:
+        return self.headline is not None and element.holds(self.headline.element)
+
+    def _headline(self, title: str) -> Passage | None:
+        """The heading that best repeats the title."""
+        words = set(_WORD.findall(title.lower()))
+
+        def likeness(passage: Passage) -> float:
+            own = set(_WORD.findall(passage.text.lower()))
+            return len(own & words) ** 2 / max(1, len(own) * len(words)) + 0.25 * (
+                passage.element.tag == "h1"
+            )
+
+        best = max((p for p in self.passages if p.element.tag in ("h1", "h2")), key=likeness, default=None)
+        return best if best and likeness(best) >= 0.25 else None
+
+    def _mark_furniture(self, exempt: Role = Role.NONE) -> None:
+        roles: dict[Element | None, Role] = {None: Role.NONE}
+        claims = self._credible({e: role for e, role in self._claims().items() if role is not exempt})
+        for element in self.branches:
+            roles[element] = max(claims.get(element, Role.NONE), roles[element.parent])
+        for passage in self.passages:
+            passage.role = roles[passage.element] or _inline_role(passage.block)
+
+    def _claims(self) -> dict[Element, Role]:
+        claims = {}
+        in_content: set[Element | None] = set()
+        for element in self.branches:
+            if element.tag in ("main", "article", "section") or element.parent in in_content:
+                in_content.add(element)
+            if (element.tag == "header" and element not in in_content) or element in self.view.pinned:
+                claims[element] = Role.CHROME
+            elif element.tag not in ("html", "body", "main"):
+                # Some frameworks wrap the whole page in a form, so only a small one is a control.
+                form = Role.DETAIL if element.tag == "form" and self.size(element) < 600 else Role.NONE
+                claims[element] = max(declared_role(element), named_role(element), form)
+        return {element: role for element, role in claims.items() if role}
+
+    def _credible(self, claims: dict[Element, Role]) -> dict[Element, Role]:
+        """A name such as "sidebar-left" may describe the wrapper of the whole page, or each of its items."""
+        weight = self.total(lambda passage: passage.prose + passage.size / 10)
+        shares: dict[tuple[str, str], float] = defaultdict(float)
+        for element in claims:
+            shares[element.tag, element.get("class")] += weight(element) / weight(self.root)
+        mains = [main for main in self.document.all("main") if self.size(main)][:1]
+
+        def credible(element: Element, role: Role) -> bool:
+            if any(map(element.holds, mains)):
+                return False
+            if self.headline and self.holds_headline(element):
+                # A headline that is all link is usually the site's name.
+                if self.headline.linked < 1 and element.tag == "header":
+                    return False
+                return weight(element) < weight(self.root) * (0.05 if self.headline.linked < 1 else 0.3)
+            certain = role is Role.COMMENTS or element.tag in ("footer", "nav")
+            return certain or shares[element.tag, element.get("class")] < 0.5
+
+        return {element: role for element, role in claims.items() if credible(element, role)}
+
+    def _is_thread(self) -> bool:
+        """Whether the replies are what the page is for."""
+        marked = (
+            script.own_text() for script in self.document.all("script") if "ld+json" in script.get("type")
+        )
+        if any(map(_THREAD.search, marked)) or any(_THREAD.search(e.get("itemtype")) for e in self.branches):
+            return True
+        own = sum(passage.prose for passage in self.passages if not passage.role)
+        return own < 300 and sum(p.prose for p in self.passages if p.role is Role.COMMENTS) > own
+
+
+def _inline_role(block: Block) -> Role:
+    """An inline caption or button can be all that a block holds."""
+    if block.preformatted:
+        return Role.NONE
+    for span in block.spans:
+        wrappers = takewhile(lambda outer: outer is not block.element, islice(span.element.lineage(), 3))
+        if not span.text.isspace() and not any(declared_role(e) or named_role(e) for e in wrappers):
+            return Role.NONE
+    return Role.DETAIL

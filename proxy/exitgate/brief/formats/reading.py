@@ -1,0 +1,20 @@
+"""What a reader of any format hands on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from exitgate.brief.markdown.inert import Part
+from exitgate.brief.model import Link
+
+
+@dataclass(frozen=True)
+class Reading:
+    parts: Iterable[Part]
+    """The main content, clean."""
+    texts: list[str]
+    """Everything that the content says, seen or not, still raw. This is what gets screened."""
+    title: str = ""
+    links: tuple[Link, ...] = ()
+    render_required: bool = False
+    truncated: bool = False
+    findings: dict[str, int] = field(default_factory=dict)

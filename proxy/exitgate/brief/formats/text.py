@@ -1,0 +1,42 @@
+"""Reads plain text and JSON."""
+
+import json
+import re
+
+from exitgate.brief.formats.reading import Reading
+from exitgate.brief.invisible import strip_invisible
+from exitgate.brief.markdown.inert import Listing, Part, Prose, escape
+
+_JSON_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\[\"\\/bfnrt]")
+_SEPARATOR = re.compile(r'"\s*[:,]\s*"')
+
+
+def read_text(text: str) -> Reading:
+    return Reading(plain(text), [text])
+
+
+def plain(text: str) -> list[Part]:
+    """Text as it is: fenced if a renderer would make anything of it, so that code stays exact."""
+    clean = strip_invisible(text)[0].rstrip().lstrip("\n")
+    harmless = escape(clean) == clean and "~~~" not in clean
+    return [Prose(clean) if harmless else Listing(clean)] if clean else []
+
+
+def read_json(text: str) -> Reading:
+    """The text is not parsed, so numbers keep their digits and a body that was cut short still reads."""
+    clean = strip_invisible(_JSON_ESCAPES.sub(_readable, text))[0].strip()
+    return Reading([Listing(clean, "json")] if clean else [], [json_text(text)])
+
+
+def json_text(text: str) -> str:
+    """What the strings in JSON say, each in a paragraph of its own."""
+    return _JSON_ESCAPES.sub(_decoded, _SEPARATOR.sub("\n\n", text))
+
+
+def _decoded(escapes: re.Match[str]) -> str:
+    return str(json.loads(f'"{escapes[0]}"'))
+
+
+def _readable(escapes: re.Match[str]) -> str:
+    """Spell escaped characters out, so that invisible ones are removed here as they are anywhere else."""
+    return json.dumps(_decoded(escapes), ensure_ascii=False)[1:-1]

@@ -1,0 +1,67 @@
+"""The links that a reader could follow, as absolute URLs."""
+
+import re
+from urllib.parse import SplitResult, quote, unquote_plus, urljoin, urlsplit
+
+import idna
+
+from exitgate.brief.markdown.inert import one_line
+from exitgate.brief.model import Link
+from exitgate.brief.screen import addresses_model
+from exitgate.brief.visible import View
+
+MAX_LINKS = 2000
+MAX_URL_LENGTH = 2048
+MAX_TEXT_LENGTH = 200
+
+_IGNORED = re.compile(r"^[\x00- ]+|[\t\n\r]|#.*", re.DOTALL)
+_HOST = re.compile(r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?")
+_FINISHED = re.compile(r"https?://[a-z0-9.-]+/[\w./?=&%~+,:;@-]*", re.ASCII)
+_WORDY = re.compile(r"%[0-9a-fA-F]{2}|\+")
+
+
+def links(view: View, page_url: str | None) -> tuple[Link, ...]:
+    bases = (base.get("href") for base in view.document.all("base") if "href" in base.attributes)
+    base = absolute(next(bases, ""), page_url or "") or page_url or ""
+    texts: dict[str, str] = {}
+    urls: dict[str, str | None] = {}
+    for anchor, pieces in view.anchors.items():
+        href = anchor.get("href")
+        if href not in urls:
+            urls[href] = None if href.startswith("#") else absolute(href, base)
+        if (url := urls[href]) and not texts.get(url):
+            texts[url] = one_line("".join(pieces), MAX_TEXT_LENGTH)
+            if len(texts) == MAX_LINKS:
+                break
+    # "Ask an assistant" buttons carry a prompt in their address. That costs the link, not the page.
+    wordy = {url: unquote_plus(url) for url in texts if _WORDY.search(url)}
+    if addresses_model("\n\n".join(wordy.values())):
+        texts = {url: text for url, text in texts.items() if not addresses_model(wordy.get(url, ""))}
+    return tuple(Link(text=text, url=url) for url, text in texts.items())
+
+
+def absolute(href: str, base: str) -> str | None:
+    """An http(s) URL in ASCII, without credentials or a fragment, or None."""
+    if len(href) > MAX_URL_LENGTH:
+        return None
+    if _FINISHED.fullmatch(href):
+        return href
+    path, mark, query = _IGNORED.sub("", href).rstrip().partition("?")
+    try:
+        parts = urlsplit(urljoin(base, path.replace("\\", "/") + mark + query))
+        host = parts.netloc.rpartition("@")[2].lower()
+        host = (
+            host if host.isascii() else idna.encode(parts.hostname or "", uts46=True).decode() + _port(parts)
+        )
+        target = quote(
+            (parts.path or "/") + ("?" + parts.query if parts.query else ""), safe="%/?=&:;,@+$!*'()[]"
+        )
+    except ValueError:
+        return None
+    url = f"{parts.scheme}://{host}{target}"
+    valid = parts.scheme in ("http", "https") and _HOST.fullmatch(host) and len(url) <= MAX_URL_LENGTH
+    return url if valid else None
+
+
+def _port(parts: SplitResult) -> str:
+    return f":{parts.port}" if parts.port else ""

@@ -1,0 +1,106 @@
+"""Lays blocks out as headings, paragraphs, lists, quotations, tables and listings."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from exitgate.brief.dom import Element
+from exitgate.brief.markdown.inert import Part, Prose, escape_lines
+from exitgate.brief.markdown.inline import inline, listing
+from exitgate.brief.markdown.tables import Cells, holds_data, table
+from exitgate.brief.tags import CELLS, HEADINGS
+from exitgate.brief.visible import Block
+
+_MAX_LEVELS = 8
+
+
+class _Place(NamedTuple):
+    """Where an element stands."""
+
+    levels: tuple[Element, ...] = ()
+    """The list items and quotations around it, outermost first."""
+    heading: int = 0
+    table: Element | None = None
+    cell: Element | None = None
+
+
+def write(blocks: list[Block]) -> Iterator[Part]:
+    return _Writer().parts(blocks)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._places: dict[Element, _Place] = {}
+        self._indents: dict[Element, str] = {}
+        self._numbers: dict[Element, int] = {}
+        self._list: Element | None = None
+
+    def parts(self, blocks: list[Block]) -> Iterator[Part]:
+        for owner, group in groupby(blocks, key=self._table_of):
+            run = list(group)
+            cells: Cells = {}
+            for block in run if owner else []:
+                cells.setdefault(self._place(block.element).cell or block.element, []).append(block)
+            if cells and holds_data(cells):
+                self._list = None
+                yield from table(cells)
+            else:
+                yield from filter(None, map(self._part, run))
+
+    def _table_of(self, block: Block) -> Element | None:
+        place = self._place(block.element)
+        return place.table if place.cell else None
+
+    def _place(self, element: Element) -> _Place:
+        unplaced, place = [], _Place()
+        for ancestor in element.lineage():
+            if ancestor in self._places:
+                place = self._places[ancestor]
+                break
+            unplaced.append(ancestor)
+        for inner in reversed(unplaced):
+            place = self._places[inner] = _inside(inner, place)
+        return place
+
+    def _part(self, block: Block) -> Part | None:
+        previous_list, self._list = self._list, None
+        if block.preformatted:
+            part = listing(block)
+            return part if part.code else None
+        place, text = self._place(block.element), inline(block)
+        if not text:
+            self._list = previous_list
+            return None
+        if place.heading:
+            return Prose(f"{'#' * place.heading} {' '.join(text.split())}")
+        levels = place.levels
+        new_item = bool(levels) and levels[-1].tag == "li" and levels[-1] not in self._indents
+        first = "".join(map(self._prefix, levels))
+        rest = "".join(map(self._prefix, levels))
+        self._list = levels[0].parent if levels and levels[0].tag == "li" else None
+        tight = new_item and self._list is not None and self._list is previous_list
+        return Prose(first + escape_lines(text).replace("\n", "\n" + rest), tight)
+
+    def _prefix(self, level: Element) -> str:
+        """A list item's marker the first time, and its indentation after that."""
+        if level.tag == "blockquote":
+            return "> "
+        if level in self._indents:
+            return self._indents[level]
+        marker = "- "
+        if (owner := level.parent) and owner.tag == "ol":
+            start = owner.get("start")
+            number = self._numbers.get(owner, int(start) if start.isdecimal() and len(start) < 9 else 1)
+            self._numbers[owner], marker = number + 1, f"{number}. "
+        self._indents[level] = " " * len(marker)
+        return marker
+
+
+def _inside(element: Element, outer: _Place) -> _Place:
+    if element.tag in ("li", "blockquote"):
+        return outer._replace(levels=(*outer.levels[: _MAX_LEVELS - 1], element))
+    if element.tag in HEADINGS:
+        return outer._replace(heading=int(element.tag[1]))
+    if element.tag == "table":
+        return outer._replace(table=element, cell=None)
+    return outer._replace(cell=element) if element.tag in CELLS else outer

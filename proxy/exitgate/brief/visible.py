@@ -1,0 +1,193 @@
+"""Splits a page into the blocks of text that a reader sees, and the text that nobody does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from exitgate.brief.css.style import Style, Styles
+from exitgate.brief.dom import Document, Element
+from exitgate.brief.tags import BLOCKS, CODE, MEDIA, NOT_PROSE, PREFORMATTED
+
+
+@dataclass(slots=True)
+class Span:
+    text: str
+    element: Element
+    link: Element | None = None
+    code: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """A paragraph, heading, list item, cell or listing: text between two line boundaries."""
+
+    element: Element
+    spans: list[Span]
+    preformatted: bool = False
+
+    @property
+    def text(self) -> str:
+        return "".join([span.text for span in self.spans])
+
+
+@dataclass(slots=True)
+class View:
+    document: Document
+    blocks: list[Block] = field(default_factory=list)
+    anchors: dict[Element, list[str]] = field(default_factory=dict)
+    """Each link that can be seen, with the pieces of its text."""
+    hidden: list[list[str]] = field(default_factory=list)
+    """For each place where styles hide text, its pieces."""
+    pinned: set[Element] = field(default_factory=set)
+    """Elements that stay in place while the page scrolls."""
+    unread: list[Element] = field(default_factory=list)
+    """Elements whose text is not prose, such as scripts and fallbacks."""
+
+
+@dataclass(slots=True)
+class _Frame:
+    element: Element
+    children: Iterator[Element | str]
+    style: Style
+    block: Element
+    link: Element | None
+    code: bool
+    listing: Element | None
+
+
+def text_of(element: Element) -> str:
+    """All the text in an element, but for its scripts and styles."""
+    pieces: list[str] = []
+    pending: list[Element | str] = [element]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, str):
+            pieces.append(node)
+        elif node.tag not in ("script", "style"):
+            edge = ["\n"] if node.tag in BLOCKS or node.tag == "br" else []
+            pending += [*edge, *reversed(node.children), *edge]
+    return "".join(pieces).strip()
+
+
+def view(document: Document, *, scripting: bool = True) -> View:
+    return _Viewer(document, NOT_PROSE if scripting else NOT_PROSE - {"noscript"}).walk()
+
+
+class _Viewer:
+    def __init__(self, document: Document, not_prose: frozenset[str]) -> None:
+        self._view = View(document)
+        self._styles = Styles(document)
+        self._not_prose = not_prose
+        self._spans: list[Span] = []
+        self._hiding = False
+        self._shadow_hosts = {
+            template.parent
+            for template in document.all("template")
+            if template.get("shadowrootmode") and "<slot" not in template.own_text()
+        }
+
+    def walk(self) -> View:
+        root = self._view.document.elements[0]
+        stack = [_Frame(root, iter([root]), self._styles.initial, root, None, False, None)]
+        while stack:
+            frame = stack[-1]
+            for child in frame.children:
+                if isinstance(child, str):
+                    self._text(child, frame)
+                elif inner := self._enter(child, frame):
+                    stack.append(inner)
+                    break
+            else:
+                stack.pop()
+                if frame.style.block:
+                    self._boundary(frame, ends_listing=frame.listing is frame.element)
+        self._boundary(frame, ends_listing=True)
+        return self._view
+
+    def _enter(self, element: Element, outer: _Frame) -> _Frame | None:
+        tag = element.tag
+        if tag in self._not_prose:
+            self._view.unread.append(element)
+            return None
+        if not element.children and tag != "a":
+            if self._spans and tag == "br":
+                self._spans.append(Span("\n", element))
+            elif tag in BLOCKS:
+                self._boundary(outer)
+            return None
+        style = self._styles.of(element, outer.style)
+        if style.removed or self._sealed(element, style):
+            self._hiding = False
+            self._hide(text_of(element))
+            self._hiding = False
+            return None
+        frame = _Frame(
+            element, iter(element.children), style, outer.block, outer.link, outer.code, outer.listing
+        )
+        if style.block:
+            self._boundary(outer)
+            frame.block = element
+        if style.values.get("position") == "fixed":
+            self._view.pinned.add(element)
+        if tag == "a" and "href" in element.attributes:
+            frame.link = element
+            if style.visible and element.end > element.index + 1:
+                self._note_picture_link(element)
+        frame.code = frame.code or tag in CODE
+        if frame.listing is None and (tag in PREFORMATTED or (tag == "code" and _is_listing(element, style))):
+            self._boundary(outer)
+            frame.listing = frame.block = element
+            frame.style = replace(style, block=True)
+        return frame
+
+    def _note_picture_link(self, link: Element) -> None:
+        inside = self._view.document.elements[link.index : min(link.end, link.index + 8)]
+        if any(element.tag in MEDIA for element in inside):
+            self._view.anchors[link] = []
+
+    def _sealed(self, element: Element, style: Style) -> bool:
+        """Closed <details> that no reader can open, or a shadow host with no slot for its children."""
+        if element.tag == "details" and "open" not in element.attributes:
+            summary = next((child for child in element.child_elements() if child.tag == "summary"), None)
+            return summary is not None and self._styles.of(summary, style).removed
+        return element in self._shadow_hosts
+
+    def _text(self, text: str, frame: _Frame) -> None:
+        if text.isspace():
+            if self._spans or frame.listing:
+                exact = frame.listing or frame.style.keeps_spaces
+                self._spans.append(Span(text if exact else " ", frame.element, None, frame.code))
+            if self._hiding:
+                self._hide(" ")
+        elif not frame.style.shows_text:
+            self._hide(text)
+        else:
+            self._hiding = False
+            if not (frame.listing or frame.style.keeps_spaces):
+                text = text.replace("\n", " ")
+            self._spans.append(Span(text, frame.element, frame.link, frame.code))
+            if frame.link:
+                self._view.anchors.setdefault(frame.link, []).append(text)
+
+    def _hide(self, text: str) -> None:
+        if text:
+            if not self._hiding:
+                self._view.hidden.append([])
+            self._view.hidden[-1].append(text)
+            self._hiding = True
+
+    def _boundary(self, frame: _Frame, *, ends_listing: bool = False) -> None:
+        spans = self._spans
+        if not spans:
+            return
+        if frame.listing and not ends_listing:
+            if not spans[-1].text.endswith("\n"):
+                spans.append(Span("\n", frame.element))
+            return
+        if frame.link in self._view.anchors:
+            self._view.anchors[frame.link].append(" ")
+        self._view.blocks.append(Block(frame.listing or frame.block, spans, frame.listing is not None))
+        self._spans = []
+
+
+def _is_listing(code: Element, style: Style) -> bool:
+    return style.keeps_spaces and "\n" in code.own_text()
