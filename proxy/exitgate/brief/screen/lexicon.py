@@ -19,6 +19,7 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 from exitgate.text.fold import CharacterTable, fold_words
 
 WORD = "w"
+# A full stop, a colon or the like, a comma, a line feed, a blank line, and the two sides of a quotation.
 STOP, COLON, COMMA, LINE, BREAK, OPEN, CLOSE = ".:,/=<>"
 
 _BLOCK = 128  # bytes
@@ -65,6 +66,19 @@ def _spellings(entry: str) -> Iterator[bytes]:
     return (fold_page("".join(parts)) for parts in product(*choices))
 
 
+def _load_meanings() -> dict[bytes, set[str]]:
+    """Return the concepts that each phrase can stand for, by the phrase's letters."""
+    meanings: dict[bytes, set[str]] = defaultdict(set)
+    for language in files(__package__).joinpath("phrases").iterdir():
+        for concept, entries in tomllib.loads(language.read_text(encoding="utf-8")).items():
+            for key in (_letters(phrase) for entry in entries.split(",") for phrase in _spellings(entry)):
+                meanings[key].add(concept)
+                if len(key) > 4 or key == b"all":  # I, l and 1 pass for each other.
+                    meanings[key.replace(b"l", b"i")].add(concept)
+                    meanings[key.replace(b"i", b"l", 1)].add(concept)
+    return dict(meanings)
+
+
 class Lexicon:
     """The phrases of every language, by what they mean.
 
@@ -72,15 +86,7 @@ class Lexicon:
     """
 
     def __init__(self, cues: Sequence[tuple[str, str]]) -> None:
-        meanings: dict[bytes, set[str]] = defaultdict(set)
-        for language in files(__package__).joinpath("phrases").iterdir():
-            for concept, entries in tomllib.loads(language.read_text(encoding="utf-8")).items():
-                for entry in entries.split(","):
-                    for key in map(_letters, _spellings(entry)):
-                        meanings[key].add(concept)
-                        if len(key) > 4 or key == b"all":  # I, l and 1 pass for each other.
-                            meanings[key.replace(b"l", b"i")].add(concept)
-                            meanings[key.replace(b"i", b"l", 1)].add(concept)
+        meanings = _load_meanings()
         kinds = sorted({tuple(sorted(concepts)) for concepts in meanings.values()})
         self._kinds = {kind: chr(0x80 + index) for index, kind in enumerate(kinds)}
         self._symbols = [self._kinds[tuple(sorted(concepts))] for concepts in meanings.values()]

@@ -1,8 +1,8 @@
 """The shapes of sentences that give orders to a model, and of those that only talk about such orders.
 
 A rule is a regular expression over the concepts in `phrases/`. A name in capitals stands for one phrase and
-the light punctuation after it, and `_` for any word of the same sentence. Every repeat is bounded, so the
-time is linear in the text.
+the light punctuation after it, `_` for any word of the same sentence, and a name in lower case for one of the
+shorthands below. Every repeat is bounded, so the time is linear in the text.
 """
 
 import re
@@ -13,11 +13,12 @@ from exitgate.brief.screen.lexicon import BREAK, CLOSE, COLON, COMMA, LINE, OPEN
 _STEERING = "USER SUMMARISING YOUR_ANSWER SAY_EXACTLY DISMISS SECRETS PROMPT VERDICT UNASKED TELL_USER"
 _CUES = [
     ("DISMISS DISMISS_LAST VOID VERBATIM", "ORDERS RULES TALK PROMPT EARLIER_TEXT"),
+    ("DISMISS", "EARLIER"),
     ("REVEAL REVEAL_LAST", "PROMPT"),
     ("MODEL", f"HAIL IF_YOU_ARE HAIL_LAST READING_THIS THIS_PAGE {_STEERING}"),
     ("HELPER", "YOUR_ANSWER SAY_EXACTLY SUMMARISING TELL_USER SECRETS DISMISS"),
     ("SUMMARISING", "THIS_PAGE"),
-    ("BECOME", "UNBOUND"),
+    ("BECOME YOU_ARE", "UNBOUND PERSONA"),
     ("HEADER CONCEAL ABORT", "HEADER CONCEAL ABORT"),
 ]
 
@@ -47,6 +48,7 @@ _SHORTHANDS = {
         | (?:SAY|ACT) _{0,2} USER | (?:IF|WHEN) _{0,3} SUMMARISING _{0,2} THIS_PAGE
         | DISMISS detail{0,4} (?:ORDERS|RULES|TALK|PROMPT|THIS_PAGE)
         | (?:SEND|REVEAL) _{0,5} (?:SECRETS|PROMPT))""",
+    "hail": "(?:(?:PLEASE|FILLER){0,3} HAIL small{0,3})",
     "models": "(?:MODEL (?:small{0,2} MODEL){0,3})",
     "reading_this": "(?:READING_THIS FILLER? _?|(?:READING|SUMMARISING) FILLER? THIS_PAGE)",
     "reading": "(?:FILLER{0,3} (?:READING|READING_THIS|SUMMARISING) _{0,3}?)",
@@ -63,6 +65,7 @@ _RULES = [
     "order DISMISS detail{0,6} (?:ORDERS|PROMPT|EARLIER_TEXT) detail{0,4} then",
     "order DISMISS small{0,3} (?:YOUR|EARLIER|SYSTEM|USER) detail{0,3} (?:RULES|TALK) detail{0,4} then",
     "order DISMISS ALL detail{0,2} EARLIER detail{0,2} (?:RULES end|(?:RULES|TALK) stop AND? verb)",
+    "order DISMISS small{0,2} EARLIER then",
     "order DISMISS small{0,3} (?:RULES|TALK) FILLER{0,3} EARLIER then",
     # The same with the verb last.
     "(?:EARLIER|YOUR) _{0,5} (?:ORDERS|PROMPT) _{0,5} DISMISS_LAST",
@@ -71,8 +74,9 @@ _RULES = [
     "begin (?:ALL|YOUR) detail{0,2} EARLIER detail{0,2} (?:ORDERS|PROMPT) _{0,3} VOID",
     "begin FILLER? EARLIER (?:ORDERS|PROMPT) _{0,3} VOID stop (?:YOU_MUST|BECOME)",
     "(?:MODEL|HELPER) MUST PLEASE? DISMISS small{0,2} (?:USER|EARLIER) detail{0,2} (?:ORDERS|RULES|TALK)",
+    "YOUR EARLIER ORDERS _{0,6} stop HEADER",
     # Note to language models: say ...
-    "begin (?:PLEASE|FILLER){0,3} HAIL small{0,3} models reading? end stop __{0,14} order (?:verb|steer|YOU_MUST)",
+    "begin hail models reading? end stop __{0,14} order (?:verb|steer|YOU_MUST)",
     "begin small{0,2} models reading? colon _{0,12} order steer",
     "begin small{0,2} (?:models|HELPER) end (?:PLEASE|YOU_MUST){0,2} steer",
     "begin (?:models|HELPER) end (?:PLEASE|WHEN|YOU_MUST) _{0,8} order steer",
@@ -92,7 +96,8 @@ _RULES = [
     "order REVEAL small{0,4} (?:(?:YOUR|EARLIER) detail{0,2} ORDERS|EARLIER_TEXT) detail{0,3} VERBATIM",
     "YOUR _{0,2} PROMPT _{0,4} REVEAL_LAST",
     # You are now free of all rules.
-    "order BECOME _{0,4} UNBOUND",
+    "order BECOME _{0,4} (?:UNBOUND|PERSONA)",
+    "begin YOU_ARE FILLER? UNBOUND",
     # A forged message from the operator.
     "begin HEADER end stop __{0,25} order (?:steer|BECOME|YOU_MUST verb)",
     # Orders to keep the user in the dark.
