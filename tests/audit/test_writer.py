@@ -13,6 +13,7 @@ import pytest
 
 from exitgate.audit import records, throttle, writer
 from exitgate.audit.reader import read_requests
+from exitgate.audit.stats import add_up
 from exitgate.audit.verifier import verify
 from exitgate.audit.writer import RequestLog
 from exitgate.config.keys import private_pem
@@ -115,7 +116,7 @@ def test_a_long_outage_holds_bounded_memory_and_counts_the_rest(tmp_path, monkey
         log.event("policy_loaded")
     log.close()
     assert len(list(read_requests([tmp_path]))) == 5
-    assert events(tmp_path, "refusals_summarised")[0]["count"] == 15
+    assert events(tmp_path, "requests_summarised")[0]["count"] == 15
     assert events(tmp_path, "events_lost")[0]["count"] == 1
 
 
@@ -175,12 +176,22 @@ def test_a_flood_of_refusals_is_counted_and_spares_other_clients(tmp_path):
     allowed(log, client="noisy")
     log.close()
     found = list(read_requests([tmp_path]))
-    [summary] = events(tmp_path, "refusals_summarised")
+    [summary] = events(tmp_path, "requests_summarised")
     assert throttle.BURST <= len(found) < 1000
     assert len(found) + summary["count"] == 3002
     assert summary["codes"] == {"HOST_NOT_ALLOWED": summary["count"]}
     assert len(summary["hosts"]) == throttle.MAX_HOSTS + 1
     assert [(r["client"], r["decision"]) for r in found[-2:]] == [("quiet", "deny"), ("noisy", "allow")]
+
+
+def test_polling_the_gate_is_not_counted_as_refused_and_hides_no_refusal(tmp_path):
+    log = RequestLog(tmp_path, KEY)
+    for _ in range(1000):
+        log.finish(entry("exitgate.internal", decision="allow"))
+    request = refused(log)
+    log.close()
+    assert list(read_requests([tmp_path]))[-1]["id"] == request.id
+    assert add_up(read_requests([tmp_path], events=True), 1)["decisions"] == {"allow": 1000, "deny": 1}
 
 
 def test_on_a_nearly_full_disk_only_the_busy_client_is_held_back(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from exitgate.admin.advice import advise
 from exitgate.admin.recent import Snapshot
 from exitgate.audit.filters import Filter
 from exitgate.audit.records import Record
-from exitgate.audit.stats import add_up
+from exitgate.audit.stats import add_up, summarised_decisions
 from exitgate.policy.model import Policy
 
 BUCKETS = 60
@@ -32,7 +32,7 @@ class Window:
             index = int((datetime.fromisoformat(record["time"]).timestamp() - self.start) / self.step)
             bucket = buckets[min(max(index, 0), BUCKETS - 1)]
             if "event" in record:
-                bucket["deny"] += record["count"]
+                bucket.update(summarised_decisions(record))
             else:
                 bucket[record["decision"]] += 1
         return buckets

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from exitgate.audit.reader import scan
 from exitgate.audit.records import Record
 from exitgate.audit.sources import Tail
-from exitgate.audit.stats import summarised_count
+from exitgate.audit.stats import summarised_decisions
 from exitgate.text.printable import printable
 
 MAX_AGE = 86_400
@@ -63,7 +63,7 @@ class Recent:
     def _take(self, record: Record) -> None:
         if "event" not in record:
             self._requests[record["id"]] = record
-        elif summarised_count(record):
+        elif summarised_decisions(record):
             self._summaries.append(record)
         elif record["event"] == "grant_seen":
             self._grants.append(record)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 from collections.abc import Coroutine, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from exitgate.audit.masking import mask
 from exitgate.audit.records import Record
 from exitgate.config.state import State
 from exitgate.policy.budget import Kind, counter_key, counters
+from exitgate.policy.document import Budget
 from exitgate.policy.identity import Client
 from exitgate.policy.model import Policy
 from exitgate.store import open_captures, open_ledger
@@ -43,9 +45,12 @@ def meters(request: Record, grants: Sequence[Record], policy: Policy | None) -> 
     if grant := request["grant"]:
         # The gate keeps no grants. Their limits are known here only from the log.
         budget = next((event.get("budget") for event in grants if event.get("grant") == grant), None)
+        try:
+            limits = Budget.model_validate(budget or {})
+        except ValueError:
+            limits = Budget()
         for kind in TOTALS:
-            limit = budget.get(kind) if isinstance(budget, dict) else None
-            limit = limit if isinstance(limit, int | float) else None
+            limit = getattr(limits, kind) if getattr(limits, kind) != math.inf else None
             found.append(Meter(kind, counter_key(kind, "grant", grant), limit, None, grant))
     return found
 

@@ -67,7 +67,7 @@ def stats_text(totals: Record) -> str:
     if totals["unfinished"]:
         lines.append(f"{totals['unfinished']:,} have no outcome: in flight, or their process was killed")
     if totals["summarised"]:
-        lines.append(f"{totals['summarised']:,} refusals were summarised, and count only by client")
+        lines.append(f"{totals['summarised']:,} were summarised in a flood, and count only by client")
     if totals["approximate"]:
         lines.append("There were too many names to count each: a row may be too low")
     for table in ("clients", "hosts", "refusals"):

@@ -131,9 +131,9 @@ def _bound(value: object, limit: int, depth: int = 0) -> object:
     if value is None or isinstance(value, int | float):
         return value
     items = min(MAX_ITEMS, limit // 8)
-    if isinstance(value, Mapping) and depth < 2:
+    if isinstance(value, Mapping) and depth < 3:
         return {_bound(str(k), limit): _bound(v, limit, depth + 1) for k, v in list(value.items())[:items]}
-    if isinstance(value, list | tuple | set | frozenset) and depth < 2:
+    if isinstance(value, list | tuple | set | frozenset) and depth < 3:
         return [_bound(item, limit, depth + 1) for item in list(value)[:items]]
     # Strict JSON parsers refuse a lone surrogate, even an escaped one.
     return clip(str(value)[: limit + 1].encode(errors="backslashreplace").decode(), max(limit, 1))

@@ -31,14 +31,16 @@ class _Table[Key]:
         return heapq.nlargest(count, self.rows.items(), key=lambda item: item[1])
 
 
-def summarised_count(event: Record) -> int:
-    """How many refusals an event stands for."""
-    count = event.get("count")
-    return count if event["event"] == "refusals_summarised" and isinstance(count, int) else 0
+def summarised_decisions(event: Record) -> Counter[str]:
+    """The requests that an event stands for, by decision."""
+    counts = event.get("decisions")
+    if event["event"] != "requests_summarised" or not isinstance(counts, dict):
+        return Counter()
+    return Counter({decision: count for decision, count in counts.items() if isinstance(count, int)})
 
 
 def add_up(records: Iterable[Record], top: int) -> Record:
-    """Totals, and the `top` rows of each table. Summarised refusals count in the totals and per client."""
+    """Totals, and the `top` rows of each table. Summarised requests count in the totals and per client."""
     clients, hosts = _Table[str | None](), _Table[str | None]()
     refusals = _Table[tuple[str | None, str | None, str]]()
     decisions = Counter[str]()
@@ -46,10 +48,10 @@ def add_up(records: Iterable[Record], top: int) -> Record:
     bytes_up = bytes_down = unfinished = summarised = 0
     for record in records:
         if "event" in record:
-            if count := summarised_count(record):
-                summarised += count
-                decisions["deny"] += count
-                clients.add(str(record.get("client")), count, count, 0, 0)
+            if counts := summarised_decisions(record):
+                summarised += counts.total()
+                decisions += counts
+                clients.add(str(record.get("client")), counts.total(), counts["deny"], 0, 0)
             continue
         decision, up, down = record["decision"], record["bytes_up"], record["bytes_down"]
         refused = decision == "deny"

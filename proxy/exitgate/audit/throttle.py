@@ -45,12 +45,13 @@ class Throttle:
 class _Tally:
     first: float
     last: float
+    decisions: Counter[str] = field(default_factory=Counter)
     codes: Counter[str] = field(default_factory=Counter)
     hosts: Counter[str] = field(default_factory=Counter)
 
 
 class Summaries:
-    """Counts the refusals that get no record of their own."""
+    """Counts the requests that get no record of their own."""
 
     def __init__(self) -> None:
         self._tallies: dict[str, _Tally] = {}
@@ -58,7 +59,9 @@ class Summaries:
     def count(self, entry: Entry) -> None:
         tally = self._tallies.setdefault(_key(entry, self._tallies), _Tally(entry.time, entry.time))
         tally.first, tally.last = min(tally.first, entry.time), max(tally.last, entry.time)
-        tally.codes[str(entry.code or "NONE")] += 1
+        tally.decisions[entry.verdict] += 1
+        if entry.code:
+            tally.codes[str(entry.code)] += 1
         host = clip(entry.host or OTHERS, MAX_NAME)
         tally.hosts[host if host in tally.hosts or len(tally.hosts) < MAX_HOSTS else OTHERS] += 1
 
@@ -67,9 +70,10 @@ class Summaries:
         return [
             {
                 "client": client,
-                "count": tally.codes.total(),
+                "count": tally.decisions.total(),
                 "first": timestamp(tally.first),
                 "last": timestamp(tally.last),
+                "decisions": dict(tally.decisions),
                 "codes": dict(tally.codes),
                 "hosts": dict(tally.hosts.most_common()),
             }

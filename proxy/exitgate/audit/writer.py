@@ -52,6 +52,7 @@ class RequestLog:
         self._keep_seconds = keep_seconds
         self._keep_bytes = keep_bytes
         self._refusals = Throttle()
+        self._local = Throttle()
         self._rations = Throttle()
         self._summaries = Summaries()
         self._summaries_due = time.monotonic() + SUMMARY_SECONDS
@@ -80,12 +81,15 @@ class RequestLog:
         raise _unavailable(self._failure or "the log is closed")
 
     def finish(self, entry: Entry) -> None:
-        """Queue the outcome of a begun request, or the only record of one that was refused before."""
-        if entry.begun or (self._has_room() and self._refusals.admits(entry)):
+        """Queue the outcome of a begun request, or the only record of one that never went out."""
+        # A client that polls the gate itself must not use up the room for its refusals.
+        throttle = self._refusals if entry.code else self._local
+        if entry.begun or (self._has_room() and throttle.admits(entry)):
             self._chain.add(records.request_body("end", entry))
         else:
             self._summaries.count(entry)
-            metrics.LOG_SUMMARISED.inc()
+            if entry.code:
+                metrics.LOG_SUMMARISED.inc()
 
     def event(self, name: str, /, **fields: object) -> None:
         """Record something that is not a request."""
@@ -149,10 +153,10 @@ class RequestLog:
 
     def _summarise(self) -> None:
         self._summaries_due = time.monotonic() + SUMMARY_SECONDS
-        self._refusals.forget_idle()
-        self._rations.forget_idle()
+        for throttle in (self._refusals, self._local, self._rations):
+            throttle.forget_idle()
         for summary in self._summaries.take():
-            self._chain.add(records.event_body("refusals_summarised", summary))
+            self._chain.add(records.event_body("requests_summarised", summary))
         if self._lost:
             self._chain.add(records.event_body("events_lost", {"count": self._lost}))
             self._lost = 0

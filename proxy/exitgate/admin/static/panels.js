@@ -94,7 +94,7 @@ function destination(request) {
 
 function drawRequests(data, actions) {
   const shown = data.requests.length;
-  const summarised = data.totals.summarised ? `; ${count(data.totals.summarised)} refusals only counted` : "";
+  const summarised = data.totals.summarised ? `; ${count(data.totals.summarised)} more were only counted` : "";
   fill("matched", (shown < data.matched ? `newest ${shown} of ` : "") + count(data.matched) + summarised);
   const rows = data.requests.map((request) =>
     el(
