@@ -1,0 +1,87 @@
+"""Writes a request log, then times the commands that read it.
+
+Usage: python benchmarks/log_reading.py [REQUESTS]
+
+Times are CPU seconds, also as a ratio to parsing each line with the standard library's `json`.
+"""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from exitgate.audit.entry import Entry
+from exitgate.audit.writer import RequestLog
+from exitgate.config.keys import initialise, read_signing_key
+from exitgate.config.state import State
+
+BASELINE = """
+import json, pathlib, sys
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    for line in path.open():
+        json.loads(line)
+"""
+COMMANDS = ("stats", "verify", "--json", "--client agent-7", "--last 20")
+
+
+def write(state: State, requests: int) -> float:
+    """Return the CPU seconds spent, which include making each entry."""
+    rng = random.Random(0)
+    logs = [RequestLog(state.audit, read_signing_key(state.audit_key)) for _ in range(2)]
+    start = time.process_time()
+    for number in range(requests):
+        host = f"host-{rng.randrange(500)}.example"
+        entry = Entry(
+            client=f"agent-{number % 50}",
+            source="10.0.0.7",
+            method="GET",
+            url=f"https://{host}/docs/{number}" + ("" if number % 4 else f"?page={number}&token=secret"),
+            host=host,
+            port=443,
+            rule="allow[0]: *.example",
+            policy="0123456789abcdef",
+            profile="default",
+        )
+        log = logs[number % 2]
+        log.begin(entry)
+        entry.address, entry.status, entry.bytes_down, entry.duration_ms = "192.0.2.1", 200, number, 12.5
+        log.finish(entry)
+    for log in logs:
+        log.close()
+    return time.process_time() - start
+
+
+def measure(*arguments: str) -> tuple[float, float]:
+    """Return a Python command's CPU seconds and peak memory in MB."""
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{arguments} failed")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def main() -> None:
+    requests = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
+    with tempfile.TemporaryDirectory() as folder:
+        state = State(Path(folder))
+        initialise(state)
+        seconds = write(state, requests)
+        size = sum(file.stat().st_size for file in state.audit.iterdir())
+        print(
+            f"{requests:,} requests, each {size / requests:.0f} bytes and {seconds / requests * 1e6:.0f} µs"
+        )
+        baseline, _ = measure("-c", BASELINE, str(state.audit))
+        print(f"{'json.loads of each line':32}{baseline:6.1f} s")
+        for command in COMMANDS:
+            seconds, memory = measure("-m", "exitgate", "log", *command.split(), "--state", folder)
+            print(
+                f"{'exitgate log ' + command:32}{seconds:6.1f} s {seconds / baseline:5.2f}x {memory:5.0f} MB"
+            )
+
+
+if __name__ == "__main__":
+    main()
