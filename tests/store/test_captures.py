@@ -25,7 +25,7 @@ async def fill(gate, client, **changes):
             await gate.put(capture(f"{client}{changes.get('urgent')}{n}", client=client, **changes))
         except QueueFull:
             return n
-    pytest.fail("the queue took everything")
+    raise AssertionError("the queue took everything")
 
 
 @on_loop

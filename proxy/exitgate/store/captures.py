@@ -105,6 +105,7 @@ class Captures(ABC):
 
     claim_seconds = 10.0
     """A claim that is not extended for this long goes to another worker."""
+    _last_busy = 0.0
 
     # The gate's side.
 
@@ -120,7 +121,7 @@ class Captures(ABC):
     async def wait(self, capture_id: str, timeout: float) -> Stored | None:
         """Return as `brief` does, once the capture is no longer pending or `timeout` has passed."""
         stored = None
-        async for _ in _polls(timeout):
+        async for _ in _polls(timeout, since=time.monotonic()):
             stored = await self.brief(capture_id)
             if stored is None or stored.json is not None:
                 break
@@ -130,8 +131,9 @@ class Captures(ABC):
 
     async def claim(self, timeout: float = 0) -> Claim | None:
         """Take the oldest urgent capture, or else the oldest other, waiting up to `timeout` for one."""
-        async for _ in _polls(timeout):
+        async for _ in _polls(timeout, since=self._last_busy):
             if claim := await self._claim():
+                self._last_busy = time.monotonic()
                 return claim
         return None
 
@@ -197,10 +199,10 @@ class Captures(ABC):
         """Return up to `INDEX_PAGE` entries beyond `cursor`, or from the very start or end."""
 
 
-async def _polls(timeout: float) -> AsyncIterator[None]:
-    """Yield now, and then at pauses of an eighth of the time waited: quick answers are seen quickly."""
-    start = time.monotonic()
+async def _polls(timeout: float, since: float) -> AsyncIterator[None]:
+    """Yield now, and then at pauses that grow with the time `since`: quick when busy, cheap when idle."""
+    deadline = time.monotonic() + timeout
     yield
-    while (waited := time.monotonic() - start) < timeout:
-        await asyncio.sleep(min(max(waited / 8, 0.002), 0.025))
+    while (now := time.monotonic()) < deadline:
+        await asyncio.sleep(min(max((now - since) / 8, 0.002), 0.04))
         yield
