@@ -139,6 +139,17 @@ async def test_tls_checks_the_ca_and_the_name(store, tmp_path):
 
 
 @on_loop
+async def test_a_client_certificate_is_presented(store, tmp_path):
+    with Valkey(tmp_path / "tls", tls=True) as server:
+        with server.client() as admin:
+            admin.config_set("tls-ca-cert-file", str(server.ca), "tls-auth-clients", "yes")
+        with pytest.raises(StoreUnavailable):
+            await revoked_at(server.url(), store)
+        identity = f"&ssl_certfile={server.folder}/cert.pem&ssl_keyfile={server.folder}/key.pem"
+        assert await revoked_at(server.url() + identity, store) == set()
+
+
+@on_loop
 async def test_a_newer_format_is_refused(store):
     with store.server.client() as admin:
         admin.set("exitgate:captures:version", 2)
