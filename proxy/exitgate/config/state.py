@@ -31,6 +31,11 @@ class State:
         return self.path / "bundle.pem"
 
     @property
+    def java_trust_store(self) -> Path:
+        """`ca_bundle` in the form that Java reads."""
+        return self.path / "bundle.p12"
+
+    @property
     def ca_key(self) -> Path:
         return self.path / "ca.key"
 

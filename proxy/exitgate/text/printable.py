@@ -8,3 +8,8 @@ def printable(text: str, limit: int | None = None) -> str:
     if not text.isprintable():
         text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
     return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
+
+
+def printable_lines(text: str) -> str:
+    """The same for a message of ours that has several lines."""
+    return "\n".join(map(printable, text.split("\n")))

@@ -1,0 +1,133 @@
+"""YAML or JSON text as plain data that remembers its lines, so that every error can name one."""
+
+import re
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from exitgate.errors import ExitgateError
+
+type Location = tuple[str | int, ...]
+
+MAX_DEPTH = 16
+MAX_VALUES = 3_000_000
+"""Aliases count each time that they are used, so a small file cannot expand without bound."""
+MAX_ERRORS_SHOWN = 10
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_HINTS = (
+    (r"(?:^|[\s\[,])\*", 'put a wildcard in quotes, as in "*.example.com"'),
+    (r"^ *\t", "indent with spaces, not tabs"),
+    (r"\u00a0", "replace the no-break spaces with plain ones"),
+    (r"[“”‘’]", "use straight quotes"),
+)
+_PLAIN_WORDS = {
+    "missing": "this key is required",
+    "too_short": "an empty list matches nothing: list something, or remove the key",
+    "tuple_type": "expected a list here",
+    "dict_type": "expected keys and values here",
+    "model_type": "expected keys and values here",
+}
+
+
+class PolicyError(ExitgateError):
+    """A policy cannot be used. Each line of the message names a place and what to change there."""
+
+
+class Source:
+    """One parsed text. Scalars stay strings, so YAML never turns `no` or `012.0.0.1` into something else."""
+
+    def __init__(self, text: str, name: str, *, numbered: bool = True) -> None:
+        self._name = name
+        self._numbered = numbered
+        self._values = 0
+        self._lines: dict[Location, int] = {}
+        try:
+            self._check_depth(text)
+            root = yaml.compose(text, Loader=_Loader)
+        except yaml.YAMLError as error:
+            raise self._syntax_error(text, error) from None
+        self.data = None if root is None else self._read(root, ())
+
+    def where(self, location: Location) -> str:
+        while location and location not in self._lines:
+            location = location[:-1]
+        return self._at(self._lines.get(location, 1))
+
+    def error(self, location: Location, message: str) -> PolicyError:
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
+        return PolicyError(": ".join(filter(None, (self.where(location), path.lstrip("."), message))))
+
+    def validate[M: BaseModel](self, model: type[M]) -> M:
+        try:
+            return model.model_validate(self.data)
+        except ValidationError as invalid:
+            problems = [str(self.error(*explain(problem))) for problem in real_problems(invalid)]
+        if len(problems) > MAX_ERRORS_SHOWN:
+            problems[MAX_ERRORS_SHOWN:] = [f"and {len(problems) - MAX_ERRORS_SHOWN} more"]
+        raise PolicyError("\n".join(problems))
+
+    def _at(self, line: int) -> str:
+        return f"{self._name}:{line}" if self._numbered else self._name
+
+    def _check_depth(self, text: str) -> None:
+        # libyaml composes by recursion in C, where deep nesting would overflow the stack.
+        depth = 0
+        for event in yaml.parse(text, Loader=_Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise PolicyError(f"{self._name}: nested more than {MAX_DEPTH} levels deep")
+
+    def _read(self, node: yaml.Node, location: Location) -> Any:
+        self._lines.setdefault(location, node.start_mark.line + 1)
+        self._values += 1
+        if len(location) > MAX_DEPTH or self._values > MAX_VALUES:
+            raise self.error(location[:1], "too large once its aliases are expanded")
+        if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
+            raise self.error(
+                location, f"the tag {node.tag!r} has no meaning here: remove it, or quote the text"
+            )
+        if isinstance(node, yaml.SequenceNode):
+            return [self._read(item, (*location, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._read_mapping(node, location)
+        return None if node.tag.endswith(":null") else node.value
+
+    def _read_mapping(self, node: yaml.MappingNode, location: Location) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self.error(location, "a key must be a word; put text that starts with { or [ in quotes")
+            below, line = (*location, key.value), key.start_mark.line + 1
+            first, self._lines[below] = self._lines.get(below), line
+            if key.value in mapping:
+                raise self.error(below, f"repeats the key on line {first}: merge the two")
+            mapping[key.value] = self._read(value, below)
+        merged = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
+        return merged | mapping
+
+    def _syntax_error(self, text: str, error: yaml.YAMLError) -> PolicyError:
+        mark = getattr(error, "problem_mark", None)
+        if mark is None:
+            return PolicyError(f"{self._name}: holds a control character: save it as plain text")
+        line = "".join(text.split("\n")[mark.line : mark.line + 1])
+        hint = next((hint for pattern, hint in _HINTS if re.search(pattern, line)), None)
+        fix = hint or "check the indentation, quotes and brackets up to this line"
+        return PolicyError(
+            f"{self._at(mark.line + 1)}: not valid YAML ({getattr(error, 'problem', '')}): {fix}"
+        )
+
+
+def real_problems(invalid: ValidationError) -> list[ErrorDetails]:
+    """Leave out pydantic's complaint that a list is empty once its bad items are gone."""
+    return [each for each in invalid.errors() if each["type"] != "too_short" or not each["input"]]
+
+
+def explain(problem: ErrorDetails) -> tuple[Location, str]:
+    location = (*problem["loc"], *problem.get("ctx", {}).get("below", ()))
+    message = _PLAIN_WORDS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
+    if message.startswith("Input should"):
+        message = f"{str(problem['input'])[:80]!r}{message.removeprefix('Input')}"
+    return location, message

@@ -1,0 +1,40 @@
+"""What clients are given to trust: the system's roots and the gate's CA, as PEM and for Java."""
+
+import contextlib
+import re
+import ssl
+import warnings
+from pathlib import Path
+
+import certifi
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.serialization import pkcs12
+
+from exitgate.config.environment import TRUST_STORE_PASSWORD
+
+
+def system_roots() -> bytes:
+    """Return the roots that this machine trusts, or Mozilla's where OpenSSL has no file of them."""
+    # SSL_CERT_FILE is passed over: after `exitgate env` it names a bundle with a gate's own CA in it.
+    system = Path(ssl.get_default_verify_paths().openssl_cafile)
+    return (system if system.is_file() else Path(certifi.where())).read_bytes()
+
+
+def bundle(ca_pem: bytes) -> bytes:
+    return system_roots() + b"\n" + ca_pem
+
+
+def java_trust_store(pem: bytes) -> bytes:
+    entries = []
+    with warnings.catch_warnings(action="ignore"):  # A few old roots bend RFC 5280.
+        for index, block in enumerate(
+            re.findall(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----", pem)
+        ):
+            with contextlib.suppress(ValueError):
+                entries.append(
+                    pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(block), b"root-%d" % index)
+                )
+    return pkcs12.serialize_java_truststore(
+        entries, serialization.BestAvailableEncryption(TRUST_STORE_PASSWORD.encode())
+    )

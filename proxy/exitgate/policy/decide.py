@@ -1,0 +1,276 @@
+"""The decision on a request, made from its head alone and before any look-up."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+from exitgate.policy.addresses import Address, Reach, aliases, reach
+from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.index import HostIndex
+from exitgate.policy.model import Allow, Deny, Profile
+from exitgate.policy.names import HostPattern
+from exitgate.policy.paths import query_names, read_path
+from exitgate.policy.rules import AllowRule, Scope
+from exitgate.policy.target import DEFAULT_PORTS, Target
+
+type Space = HostIndex[Scope] | None
+"""The destinations of a grant. None narrows nothing."""
+
+
+class Request(NamedTuple):
+    target: Target
+    method: str = "GET"
+    has_body: bool = False
+    websocket: bool = False
+
+
+class Verdict(NamedTuple):
+    """`allow` supplies the settings if the request goes out. In observe mode it may come with a refusal."""
+
+    allow: Allow | None
+    refusal: Refusal | None = None
+
+    @property
+    def decision(self) -> Literal["allow", "deny", "would_deny"]:
+        return "allow" if self.refusal is None else "deny" if self.allow is None else "would_deny"
+
+    @property
+    def code(self) -> Code | None:
+        return self.refusal.code if self.refusal else None
+
+    @property
+    def rule(self) -> str | None:
+        return self.refusal.rule if self.refusal else self.allow.label if self.allow else None
+
+    def enforce(self) -> Allow:
+        if self.allow is None:
+            assert self.refusal is not None
+            raise self.refusal
+        return self.allow
+
+
+class Miss(NamedTuple):
+    """Why a rule does not admit a request. Of several, the one that got the furthest is reported."""
+
+    depth: int
+    code: Code
+    message: str
+
+
+_UNLISTED = AllowRule.model_construct(host=HostPattern("*"))
+
+
+def decide(profile: Profile, request: Request, space: Space = None) -> Verdict:
+    """Judge a request. A CONNECT passes if some request inside it could; its rule says whether to tunnel."""
+    try:
+        verdict = (_decide_connect if request.method == "CONNECT" else _decide)(profile, request, space)
+        allow = verdict.enforce()
+        if allow.rule.private_terms == "refuse" and profile.terms:
+            refuse_private_terms(profile, request.target.url)
+        if request.target.host.address is not None:
+            vet_address(profile, allow, request, request.target.host.address)
+    except Refusal as refusal:
+        return Verdict(None, refusal)
+    return verdict
+
+
+def rehearse(
+    profile: Profile, request: Request, space: Space = None, addresses: Iterable[Address] = ()
+) -> Verdict:
+    """Judge a request as a client would send it, with https inside a CONNECT, given a supposed DNS answer."""
+    verdict = None
+    if request.target.scheme == "https":
+        connect = Request(request.target._replace(resource=""), "CONNECT")
+        outer = decide(profile, connect, space)
+        if outer.allow is None or tunnels(outer.allow, request.target):
+            request, verdict = connect, outer
+    verdict = verdict or decide(profile, request, space)
+    try:
+        for address in addresses:
+            vet_address(profile, verdict.enforce(), request, address)
+    except Refusal as refusal:
+        return Verdict(None, refusal)
+    return verdict
+
+
+def _decide(profile: Profile, request: Request, space: Space) -> Verdict:
+    _refuse_denied(_denies_about(profile, request.target), request)
+    verdict = _first_allow(profile, request)
+    if verdict.allow and space is not None and not within(space, request):
+        raise Refusal(Code.OUT_OF_SCOPE, f"This grant does not cover {_describe(request)}.", rule="grant")
+    return verdict
+
+
+def _decide_connect(profile: Profile, request: Request, space: Space) -> Verdict:
+    target = request.target
+    try:
+        verdict = _decide(profile, request, space)
+        verdict.enforce()
+    except Refusal as refusal:
+        # Some clients carry plain HTTP and ws:// inside a CONNECT.
+        plain = request._replace(target=target._replace(scheme="http"))
+        try:
+            verdict = _decide(profile, plain, space)
+            verdict.enforce()
+        except Refusal:
+            raise refusal from None
+    if tunnels(verdict.enforce(), target):
+        _refuse_blind_spots(_denies_about(profile, target), target)
+        scopes = space.about(target.host) if space is not None else None
+        if scopes is not None and all(scope.looks_inside or miss(scope, request) for scope in scopes):
+            raise Refusal(
+                Code.OUT_OF_SCOPE, "This grant limits requests, which a tunnel hides.", rule="grant"
+            )
+    return verdict
+
+
+def tunnels(allow: Allow, target: Target) -> bool:
+    """True if the CONNECT that `allow` admitted is relayed without being decrypted."""
+    return allow.rule.tls == "tunnel" and allow.rule.covers_port("https", target.port)
+
+
+def within(space: HostIndex[Scope], request: Request) -> bool:
+    return any(miss(scope, request) is None for scope in space.about(request.target.host))
+
+
+def miss(rule: Scope, request: Request) -> Miss | None:
+    """Compare a request with a rule about its host."""
+    target, method = request.target, request.method
+    if target.scheme not in rule.schemes:
+        return Miss(1, Code.PROTOCOL_NOT_ALLOWED, f"{target.scheme} is not allowed for {target.host}.")
+    if not rule.covers_port(target.scheme, target.port):
+        return Miss(2, Code.PORT_NOT_ALLOWED, f"Port {target.port} is not allowed for {target.host}.")
+    if method == "CONNECT":
+        return None
+    if rule.methods and method not in rule.methods:
+        return Miss(3, Code.METHOD_NOT_ALLOWED, f"{method} is not allowed for {target.host}.")
+    if rule.methods and request.has_body and method in ("GET", "HEAD"):
+        return Miss(3, Code.METHOD_NOT_ALLOWED, f"{method} with a body is not allowed for {target.host}.")
+    if request.websocket and not rule.allows_websocket:
+        return Miss(4, Code.PROTOCOL_NOT_ALLOWED, f"WebSockets are not allowed for {target.host}.")
+    if rule.paths and not any(prefix.admits(read_path(target.path)) for prefix in rule.paths):
+        return Miss(5, Code.PATH_NOT_ALLOWED, f"This path is not allowed for {target.host}.")
+    if rule.query != "any" and not _query_fits(rule.query, target.query):
+        return Miss(6, Code.QUERY_NOT_ALLOWED, f"This query is not allowed for {target.host}.")
+    return None
+
+
+def _query_fits(allowed: str | tuple[str, ...], query: str) -> bool:
+    return not query or (allowed != "none" and query_names(query).issubset(allowed))
+
+
+def _first_allow(profile: Profile, request: Request) -> Verdict:
+    target = request.target
+    candidates = profile.allow.about(target.host)
+    nearest, reason = None, None
+    for allow in candidates:
+        found = miss(allow.rule, request)
+        if found is None:
+            return Verdict(allow)
+        if reason is None or found.depth > reason.depth:
+            nearest, reason = allow, found
+    if nearest is None or reason is None:
+        return _unlisted(profile, target)
+    refusal = Refusal(reason.code, reason.message, rule=nearest.label)
+    if not profile.observe:
+        return Verdict(None, refusal)
+    # Observing relaxes everything but the port.
+    on_port = [
+        allow for allow in (nearest, *candidates) if allow.rule.covers_port(target.scheme, target.port)
+    ]
+    return Verdict(on_port[0], refusal) if on_port else Verdict(None, _bad_port(target, nearest.label))
+
+
+def _unlisted(profile: Profile, target: Target) -> Verdict:
+    if target.host.address is not None and reach(target.host.address) is not Reach.PUBLIC:
+        return Verdict(None, Refusal(Code.BLOCKED_ADDRESS, f"{target.host} is not a public address."))
+    refusal = Refusal(Code.HOST_NOT_ALLOWED, f"{target.host} is not on the allowlist.")
+    if not profile.observe:
+        return Verdict(None, refusal)
+    if target.port != DEFAULT_PORTS[target.scheme]:
+        return Verdict(None, _bad_port(target, None))
+    return Verdict(Allow(_UNLISTED, "observe", "", profile.limits), refusal)
+
+
+def _bad_port(target: Target, rule: str | None) -> Refusal:
+    return Refusal(Code.PORT_NOT_ALLOWED, f"Port {target.port} is not allowed for {target.host}.", rule=rule)
+
+
+def _denies_about(profile: Profile, target: Target) -> list[Deny]:
+    if target.host.address is None:
+        return profile.deny.about(target.host)
+    return profile.deny.universal() + _denies_containing(profile, target.host.address)
+
+
+def _denies_containing(profile: Profile, address: Address) -> list[Deny]:
+    return [deny for form in aliases(address) for deny in profile.deny.containing(form)]
+
+
+def _refuse_denied(denies: Iterable[Deny], request: Request, detail: str | None = None) -> None:
+    target = request.target
+    for deny in denies:
+        rule = deny.rule
+        if (rule.ports and target.port not in rule.ports) or (
+            rule.methods and request.method not in rule.methods
+        ):
+            continue
+        if rule.paths and not (
+            target.resource and any(p.touches(read_path(target.path)) for p in rule.paths)
+        ):
+            continue
+        narrowest = (
+            (rule.paths, Code.PATH_NOT_ALLOWED),
+            (rule.methods, Code.METHOD_NOT_ALLOWED),
+            (rule.host.network, Code.BLOCKED_ADDRESS),
+            (rule.ports, Code.PORT_NOT_ALLOWED),
+        )
+        code = next((code for asked, code in narrowest if asked), Code.HOST_NOT_ALLOWED)
+        # The label of a range is an internal address, so it goes to the log and not into the message.
+        raise Refusal(code, f"A deny rule covers {_describe(request)}.", rule=deny.label, detail=detail)
+
+
+def _refuse_blind_spots(denies: Iterable[Deny], target: Target) -> None:
+    for deny in denies:
+        if not deny.rule.ports or target.port in deny.rule.ports:
+            message = f"A deny rule limits requests to {target.host}, which a tunnel would hide."
+            raise Refusal(Code.PROTOCOL_NOT_ALLOWED, message, rule=deny.label)
+
+
+def _describe(request: Request) -> str:
+    return f"this {request.method} request to {request.target.authority}"
+
+
+def refuse_private_terms(profile: Profile, text: str) -> None:
+    for terms in profile.terms:
+        if (line := terms.find(text)) is not None:
+            raise private_term_refusal(line)
+
+
+def private_term_refusal(line: int) -> Refusal:
+    return Refusal(Code.PRIVATE_TERM, "The request holds a private term.", rule=f"private terms, line {line}")
+
+
+def vet_address(
+    profile: Profile,
+    allow: Allow,
+    request: Request,
+    address: Address,
+    own: Callable[[Address, int], Reach] | None = None,
+) -> None:
+    """Raise unless the request may go to `address`. `own` says how far it is the gate's own machine."""
+    target = request.target
+    if profile.deny and (denies := _denies_containing(profile, address)):
+        _refuse_denied(denies, request, detail=str(address))
+        if request.method == "CONNECT" and tunnels(allow, target):
+            _refuse_blind_spots(denies, target)
+    kinds = (reach(address), own(address, target.port) if own else Reach.PUBLIC)
+    if kinds[0] is kinds[1] is Reach.PUBLIC:
+        return
+    excepted = any(form in network for network in allow.rule.private_addresses for form in aliases(address))
+    if Reach.FORBIDDEN in kinds or not excepted:
+        mine = kinds[0] is Reach.PUBLIC or kinds[1] is Reach.FORBIDDEN
+        raise Refusal(
+            Code.BLOCKED_ADDRESS,
+            f"{target.host} leads to an address that is not public.",
+            rule=allow.label,
+            detail=f"{address} is {'the gate itself' if mine else kinds[0].value}",
+        )

@@ -1,0 +1,164 @@
+"""A policy file's contents, checked but not yet joined with its presets, terms and secrets."""
+
+import math
+import re
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from exitgate.policy.fields import (
+    TOKEN,
+    AnyCase,
+    Count,
+    Duration,
+    Many,
+    Name,
+    Range,
+    Rate,
+    Section,
+    Size,
+    Some,
+    key_error,
+)
+from exitgate.policy.rules import AllowRule, DenyRule, Limits, Scope
+
+VERSION = 1
+DEFAULT_PROFILE = "default"
+MIN_PLACEHOLDER_LENGTH = 4
+
+_ROUTING_HEADERS = ("host", "connection", "content-length", "transfer-encoding", "upgrade", "te")
+
+
+class Budget(Section):
+    """What one client may use. The totals start again `per` after their first use."""
+
+    requests: Count = math.inf
+    upload_bytes: Size = math.inf
+    download_bytes: Size = math.inf
+    per: Duration = 3600
+    rate: Rate | None = None
+    concurrency: Count = math.inf
+
+
+class SecretRule(Section):
+    """Where a secret comes from, the only requests that get it, and where in them it goes."""
+
+    name: Name
+    from_env: str | None = None
+    from_file: str | None = None
+    variable: str | None = Field(None, description="Holds the placeholder in a sandbox. Default: from_env.")
+    hosts: Some[Scope]
+    header: str | None = None
+    query: str | None = None
+    format: str | None = None
+    placeholder: str | None = None
+    foreign_credentials: Annotated[Literal["refuse", "allow"], AnyCase] = "refuse"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.from_env is None) == (self.from_file is None):
+            raise ValueError("a secret needs one of `from_env` and `from_file`")
+        if (self.header is None) == (self.query is None):
+            raise ValueError("a secret needs one of `header` and `query`")
+        if self.format is not None and self.placeholder is not None:
+            raise ValueError("a secret takes `format` or `placeholder`, not both")
+        for index, scope in enumerate(self.hosts):
+            if scope.host.text == "*" or "https" not in scope.schemes:
+                raise key_error(("hosts", index), "a secret goes only to named hosts, and only over https")
+        return self
+
+    @field_validator("from_env", "variable")
+    @classmethod
+    def _check_variable(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError("give the name of a variable, such as GITHUB_TOKEN, without a $")
+        return name
+
+    @field_validator("header")
+    @classmethod
+    def _check_header(cls, name: str) -> str:
+        if not TOKEN.fullmatch(name) or name.lower() in _ROUTING_HEADERS:
+            raise ValueError("give the name of a credential header, such as Authorization")
+        return name
+
+    @field_validator("format")
+    @classmethod
+    def _check_format(cls, text: str) -> str:
+        if text.count("{secret}") != 1 or not text.isprintable():
+            raise ValueError('write one line that holds {secret} once, such as "Bearer {secret}"')
+        return text
+
+    @field_validator("placeholder")
+    @classmethod
+    def _check_placeholder(cls, text: str) -> str:
+        if len(text) < MIN_PLACEHOLDER_LENGTH or not re.fullmatch(r"[A-Za-z0-9._~-]+", text):
+            raise ValueError(
+                f"use at least {MIN_PLACEHOLDER_LENGTH} letters, digits, dots, dashes or underscores"
+            )
+        return text
+
+    @property
+    def stand_in(self) -> str:
+        """What the sandbox holds in place of the secret. SDKs want a key even where the gate adds it."""
+        return self.placeholder or f"exitgate-placeholder-{self.name}"
+
+
+class Permissions(Section):
+    """What the top of a policy and each of its profiles have in common."""
+
+    presets: Many[str] = ()
+    allow: Many[AllowRule] = ()
+    deny: Many[DenyRule] = ()
+    limits: Limits | None = None
+    budget: Budget | None = None
+    secrets: tuple[SecretRule, ...] = ()
+    private_terms_file: str | None = None
+
+    @model_validator(mode="after")
+    def _check_secret_names(self) -> Self:
+        seen = set()
+        for index, secret in enumerate(self.secrets):
+            if secret.name in seen:
+                raise key_error(("secrets", index), f"another secret is named {secret.name!r}: rename one")
+            seen.add(secret.name)
+        return self
+
+
+class ProfileSection(Permissions):
+    """The permissions of clients that a grant or their address puts here."""
+
+    sources: Many[Range] = ()
+
+
+class Document(Permissions):
+    """An Exitgate policy."""
+
+    version: int = VERSION
+    mode: Annotated[Literal["enforce", "observe"], AnyCase] = "enforce"
+    auth: Annotated[Literal["optional", "required"], AnyCase] | None = Field(
+        None, description="Default: optional, but required once there are profiles."
+    )
+    profiles: dict[Name, ProfileSection] = Field(default_factory=dict)
+
+    @field_validator("version")
+    @classmethod
+    def _check_version(cls, version: int) -> int:
+        if version != VERSION:
+            raise ValueError(f"this Exitgate reads version {VERSION}: write that, or upgrade Exitgate")
+        return version
+
+    @model_validator(mode="after")
+    def _check_profiles(self) -> Self:
+        if DEFAULT_PROFILE in self.profiles:
+            raise key_error(
+                ("profiles", DEFAULT_PROFILE), "the top of the policy has this name: choose another"
+            )
+        ranges = sorted(
+            (source.version, source, name) for name, each in self.profiles.items() for source in each.sources
+        )
+        for (_, first, owner), (_, second, name) in pairwise(ranges):
+            if second.network_address in first:
+                message = f"{second} overlaps {first} of profile {owner!r}: give each address one profile"
+                raise key_error(("profiles", name, "sources"), message)
+        return self

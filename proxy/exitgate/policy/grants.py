@@ -1,0 +1,76 @@
+"""Grants: signed credentials that name a client and narrow its profile.
+
+A token is `eg1.CLAIMS.SIGNATURE`: JSON and its Ed25519 signature, each in unpadded base64url. The prefix
+is the version and is signed too. Only public keys are needed to check one.
+"""
+
+import base64
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from pydantic import ValidationError
+
+from exitgate.policy.document import DEFAULT_PROFILE, Budget
+from exitgate.policy.fields import Many, Name, Section, Some
+from exitgate.policy.index import HostIndex
+from exitgate.policy.rules import Scope
+
+MAX_TOKEN_LENGTH = 32 * 1024
+MAX_TTL = 30 * 86400
+"""Seconds. A revocation is kept this long, so it outlives any grant that it could name."""
+REVOCATION_DELAY = 0.25
+"""How many seconds old a gate's list of revocations may be while the store is up."""
+
+_TOKEN = re.compile(r"(eg1\.([A-Za-z0-9_-]+))\.([A-Za-z0-9_-]{86})")
+
+
+class BadGrant(ValueError):
+    """The credential is not a grant that a trusted key signed."""
+
+
+class Claims(Section):
+    """What a grant says. Times are Unix seconds, and the budget's totals hold for its whole life."""
+
+    id: Name
+    client: Name
+    profile: Name = DEFAULT_PROFILE
+    expires: float
+    allow: Some[Scope] | None = None
+    secrets: Many[Name] = ()
+    budget: Budget | None = None
+
+    @cached_property
+    def space(self) -> HostIndex[Scope] | None:
+        return None if self.allow is None else HostIndex((scope.host, scope) for scope in self.allow)
+
+
+def sign(claims: Claims, key: Ed25519PrivateKey) -> str:
+    signed = "eg1." + _encode(claims.model_dump_json(exclude_unset=True).encode())
+    return f"{signed}.{_encode(key.sign(signed.encode()))}"
+
+
+def verify(token: str, public_keys: Iterable[bytes]) -> Claims:
+    """Return what a token says. Whether it has expired or been revoked is the caller's question."""
+    match = _TOKEN.fullmatch(token) if len(token) <= MAX_TOKEN_LENGTH else None
+    if not match or _encode(signature := _decode(match[3])) != match[3]:
+        raise BadGrant("the proxy password is not a grant")
+    for key in public_keys:
+        try:
+            Ed25519PublicKey.from_public_bytes(key).verify(signature, match[1].encode())
+            return Claims.model_validate_json(_decode(match[2]))
+        except InvalidSignature:
+            continue
+        except ValidationError:
+            raise BadGrant("the grant has terms that this gate cannot enforce") from None
+    raise BadGrant("the grant was not signed by a key that this gate trusts")
+
+
+def _encode(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def _decode(text: str) -> bytes:
+    return base64.urlsafe_b64decode(text + "==")

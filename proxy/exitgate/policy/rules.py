@@ -1,0 +1,186 @@
+"""Rules: the requests that each is about, and the settings that an allow rule gives them."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, GetJsonSchemaHandler, field_validator, model_validator
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
+
+from exitgate.policy.addresses import Reach, reach
+from exitgate.policy.fields import (
+    AnyCase,
+    Count,
+    Duration,
+    Hosts,
+    Many,
+    Method,
+    Port,
+    Prefix,
+    Range,
+    Section,
+    Size,
+    Some,
+    key_error,
+)
+from exitgate.policy.names import HostPattern, suffix_kind
+from exitgate.policy.target import DEFAULT_PORTS, split_authority
+
+_SHORT_FORM = re.compile(r"(?:([a-zA-Z]+)://)?([^/?#]*)(.*)", re.DOTALL)
+_BARE_ADDRESSES = re.compile(r"[0-9.]+/[0-9]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(/[0-9]+)?")
+
+
+class Limits(Section):
+    """Caps on one exchange."""
+
+    request_bytes: Size = 32 << 20
+    response_bytes: Size = 2 << 30
+    connect_timeout: Duration = 10
+    idle_timeout: Duration = 600
+    total_timeout: Duration = 3600
+    redirects: Count = 10
+
+
+class Match(Section):
+    """What every kind of rule can ask of a request. None asks nothing."""
+
+    host: Hosts
+    ports: Some[Port] | None = None
+    methods: Some[Method] | None = None
+    paths: Some[Prefix] | None = None
+
+    @classmethod
+    def expand(cls, text: str) -> dict[str, Any]:
+        """Read `[scheme://]host[:port][/path]`."""
+        text = text.strip()
+        match = _SHORT_FORM.fullmatch(text)
+        if not match or _BARE_ADDRESSES.fullmatch(text):
+            return {"host": text}
+        host, port = split_authority(match[2])
+        rule: dict[str, Any] = {"host": host}
+        if match[1]:
+            rule["schemes"] = [match[1]]
+        if port:
+            rule["ports"] = [port]
+        if match[3] not in ("", "/"):
+            rule["paths"] = [match[3]]
+        return rule
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        described = handler(schema)
+        handler.resolve_ref_schema(described)["type"] = ["object", "string"]
+        return described
+
+    def spelled(self) -> dict[str, Any]:
+        """Return the rule as a policy would write it."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class DenyRule(Match):
+    """Requests that no allow rule can admit. A range also covers the names that resolve into it."""
+
+    host: Hosts = HostPattern("*")
+
+    @classmethod
+    def expand(cls, text: str) -> dict[str, Any]:
+        return {key: value for key, value in super().expand(text).items() if key != "schemes"}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("a deny rule needs a host, ports, methods or paths")
+        return self
+
+
+class Scope(Match):
+    """A space of destinations: all of a grant's or a secret's rule, and the first half of an allow rule."""
+
+    schemes: Some[Annotated[Literal["http", "https"], AnyCase]] = ("http", "https")
+    query: Literal["any", "none"] | tuple[str, ...] = "any"
+    websocket: bool | None = Field(None, description="Default: allowed, unless the rule lists methods.")
+
+    @field_validator("query", mode="before")
+    @classmethod
+    def _read_query(cls, value: object) -> object:
+        if isinstance(value, str) and value.lower() in ("any", "none"):
+            return value.lower()
+        if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
+            raise ValueError("write any, none, or a list of parameter names such as [page]")
+        return value
+
+    @field_validator("host")
+    @classmethod
+    def _check_wildcard(cls, host: HostPattern) -> HostPattern:
+        suffix = host.text.removeprefix("*.")
+        if suffix != host.text and suffix_kind(suffix) == "public":
+            raise ValueError(
+                f"anyone can register a name under {suffix!r}: name a domain, or write '*' for every host"
+            )
+        return host
+
+    def covers_port(self, scheme: str, port: int) -> bool:
+        return port in self.ports if self.ports else port == DEFAULT_PORTS[scheme]
+
+    @property
+    def allows_websocket(self) -> bool:
+        return self.methods is None if self.websocket is None else self.websocket
+
+    @property
+    def looks_inside(self) -> bool:
+        """True if the rule asks something of a request that a tunnel would hide."""
+        return bool(self.methods or self.paths) or self.query != "any" or self.websocket is False
+
+
+class AllowRule(Scope):
+    """Requests to admit, and how to treat them."""
+
+    limits: Limits | None = None
+    redirects: Annotated[Literal["check", "pass"], AnyCase] = "check"
+    private_terms: Annotated[Literal["refuse", "ignore"], AnyCase] = "refuse"
+    quarantine: Annotated[Literal["withhold", "flag"], AnyCase] = "withhold"
+    tls: Annotated[Literal["inspect", "tunnel"], AnyCase] = "inspect"
+    private_addresses: Many[Range] = ()
+    capture: bool = False
+    deliver: Annotated[Literal["raw", "text", "json"], AnyCase] = "raw"
+
+    @model_validator(mode="after")
+    def _check_enforceable(self) -> Self:
+        if self.tls == "tunnel":
+            self._check_tunnel()
+        if self.deliver != "raw" and self.websocket:
+            raise key_error(
+                "websocket", "a WebSocket would carry raw text past `deliver`: remove one of them"
+            )
+        if "quarantine" in self.model_fields_set and not self.capture and self.deliver == "raw":
+            raise key_error("quarantine", "no page is converted here: add `capture: true` or `deliver: text`")
+        for network in self.private_addresses:
+            if network.num_addresses == 1 and reach(network.network_address) is Reach.FORBIDDEN:
+                raise key_error("private_addresses", f"{network} can never be excepted: remove it")
+        return self
+
+    def _check_tunnel(self) -> None:
+        asked = self.model_fields_set
+        needs_sight = {
+            "methods": self.methods,
+            "paths": self.paths,
+            "query": self.query != "any",
+            "websocket": self.websocket is False,
+            "capture": self.capture,
+            "deliver": self.deliver != "raw",
+            "redirects": "redirects" in asked and self.redirects == "check",
+            "private_terms": "private_terms" in asked and self.private_terms == "refuse",
+            "limits": self.limits and "redirects" in self.limits.model_fields_set,
+            "schemes": "https" not in self.schemes,
+        }
+        for key, needed in needs_sight.items():
+            if needed:
+                raise key_error(
+                    key, "cannot be enforced with `tls: tunnel`, which hides requests: remove one"
+                )
+
+    @property
+    def allows_websocket(self) -> bool:
+        return self.deliver == "raw" and super().allows_websocket
