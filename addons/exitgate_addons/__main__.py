@@ -1,0 +1,30 @@
+"""Started by `exitgate.launch` with two descriptors: the listening socket, and the line to the supervisor."""
+
+import logging
+import signal
+import socket
+import sys
+from multiprocessing.connection import Connection
+
+import uvloop
+
+from exitgate.errors import ExitgateError
+from exitgate_addons.process import GateProcess
+
+
+async def serve(listener: socket.socket, supervisor: Connection) -> None:
+    await GateProcess(supervisor.recv(), supervisor).run(listener)
+
+
+def main() -> None:
+    logging.basicConfig(format="exitgate: %(message)s")
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Reloading is the supervisor's job.
+    try:
+        uvloop.run(serve(socket.socket(fileno=int(sys.argv[1])), Connection(int(sys.argv[2]))))
+    except ExitgateError as error:
+        sys.exit(f"exitgate: {error}")
+    except EOFError:
+        sys.exit(1)  # The supervisor gave up before this process had begun.
+
+
+main()

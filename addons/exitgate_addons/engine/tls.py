@@ -1,0 +1,121 @@
+"""TLS on both sides: leaves signed by the deployment's CA for clients, and verification for origins."""
+
+import contextlib
+import os
+import ssl
+import tempfile
+from collections import OrderedDict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from time import time
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from mitmproxy.proxy.layers.tls import parse_client_hello
+
+from exitgate.config.certificates import CaKey, issue_leaf, pem
+from exitgate.config.keys import private_pem
+from exitgate.config.trust import system_roots
+from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.names import Host
+from exitgate_addons.engine.wire import Wire
+from exitgate_addons.flow import ClientLeft
+
+CACHE_SIZE = 1024
+LEAF_RENEWAL_SECONDS = 86400
+MAX_HELLO_BYTES = 32 * 1024
+
+
+class Leaves:
+    """A TLS context for each inspected host. The leaves' key is this process's own, and never the CA's."""
+
+    def __init__(self, ca: x509.Certificate, ca_key: CaKey) -> None:
+        self._ca, self._ca_key = ca, ca_key
+        self._key = ec.generate_private_key(ec.SECP256R1())
+        self._contexts: OrderedDict[Host, tuple[float, ssl.SSLContext]] = OrderedDict()
+
+    def context(self, host: Host) -> ssl.SSLContext:
+        renew_at, context = self._contexts.pop(host, (0, None))
+        if context is None or renew_at < time():
+            renew_at, context = time() + LEAF_RENEWAL_SECONDS, self._new_context(host)
+        self._contexts[host] = renew_at, context
+        if len(self._contexts) > CACHE_SIZE:
+            self._contexts.popitem(last=False)
+        return context
+
+    def _new_context(self, host: Host) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.options |= ssl.OP_NO_RENEGOTIATION
+        context.num_tickets = 1
+        context.set_alpn_protocols(["h2", "http/1.1"])
+        chain = pem(issue_leaf(self._ca, self._ca_key, self._key.public_key(), [host.address or host.name]))
+        if self._ca.issuer != self._ca.subject:
+            chain += pem(self._ca)  # An intermediate of the operator's own hierarchy.
+        with _as_file(private_pem(self._key) + chain) as path:
+            context.load_cert_chain(path)
+        return context
+
+
+@contextlib.contextmanager
+def _as_file(data: bytes) -> Iterator[str]:
+    """The ssl module loads keys only from files. Where it can be, this one is never on a disk."""
+    in_memory = hasattr(os, "memfd_create")
+    with os.fdopen(os.memfd_create("leaf"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
+        file.write(data)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}" if in_memory else str(file.name)
+
+
+class OriginTls:
+    """Verifies origins by name, against the system's roots and the operator's. No variable changes it."""
+
+    def __init__(self, extra_roots: Path | None) -> None:
+        self._extra_roots = extra_roots.read_bytes() if extra_roots else b""
+
+    @cached_property
+    def _context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.options |= ssl.OP_NO_RENEGOTIATION
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.hostname_checks_common_name = False
+        context.load_verify_locations(
+            cadata=(system_roots() + b"\n" + self._extra_roots).decode("ascii", "ignore")
+        )
+        return context
+
+    async def handshake(self, wire: Wire, host: Host, offer_h2: bool) -> bool:
+        """Return true if the origin chose HTTP/2."""
+
+        def wrap(incoming: ssl.MemoryBIO, outgoing: ssl.MemoryBIO) -> ssl.SSLObject:
+            self._context.set_alpn_protocols(["h2", "http/1.1"] if offer_h2 else ["http/1.1"])
+            return self._context.wrap_bio(incoming, outgoing, server_hostname=host.name)
+
+        try:
+            return (await wire.start_tls(wrap)).selected_alpn_protocol() == "h2"
+        except ssl.SSLCertVerificationError as error:
+            message = f"The certificate of {host} was not accepted: {error.verify_message.rstrip('.')}."
+            raise Refusal(Code.UPSTREAM_TLS_FAILED, message) from None
+        except OSError as error:
+            raise Refusal(Code.UPSTREAM_TLS_FAILED, f"TLS with {host} failed.", detail=str(error)) from None
+
+
+async def peek_server_names(wire: Wire) -> list[bytes] | None:
+    """Return the names in the ClientHello, or None if the input is not TLS. It stays unread."""
+    seen, hello = b"", None
+    while hello is None:
+        if not (data := await wire.read()):
+            raise ClientLeft
+        seen += data
+        if seen[0] != 0x16:
+            break
+        try:
+            hello = parse_client_hello(seen)
+            if hello is None and len(seen) > MAX_HELLO_BYTES:
+                raise ValueError
+        except ValueError:
+            raise Refusal(Code.PROTOCOL_NOT_ALLOWED, "This is not a valid start of TLS.") from None
+    wire.unread(seen)
+    # mitmproxy's own `sni` hides a second name, and one that it finds invalid. An origin might use either.
+    # Past five bytes of lengths and type, a well-formed extension holds one name and nothing else.
+    return None if hello is None else [body[5:] for kind, body in hello.extensions if kind == 0]

@@ -1,0 +1,115 @@
+"""Says who the client is: by its grant, or else by its address."""
+
+import asyncio
+import base64
+import contextlib
+import time
+from collections.abc import Awaitable
+from functools import lru_cache
+
+from exitgate.policy import grants
+from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.identity import Client, identify_grant, identify_source
+from exitgate.store.errors import StoreUnavailable
+from exitgate_addons.flow import Flow
+from exitgate_addons.gate import Gate
+
+RIDE_OUT_SECONDS = 60
+"""How old the list of revocations may get while the store is down, before grants stop working."""
+
+
+class Identity:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._revoked: frozenset[str] = frozenset()
+        self._read_at = self._tried_at = -float("inf")
+        self._reading = asyncio.Lock()
+        self._seen: set[str] = set()
+        self._recorded: frozenset[str] = frozenset()
+
+    def requestheaders(self, flow: Flow) -> Awaitable[None] | None:
+        if flow.credential is None:
+            flow.client = identify_source(self._gate.policy, flow.source)
+            return None
+        return self._by_grant(flow, flow.credential)
+
+    http_connect = requestheaders
+
+    def recheck(self, flow: Flow) -> None:
+        if flow.credential is None:
+            flow.client = identify_source(self._gate.policy, flow.source)
+        else:
+            flow.client = self._holder(_claims(flow.credential, self._gate.grant_keys))
+
+    def has_lapsed(self, flow: Flow) -> bool:
+        """A quick test of whether `recheck` would now fail."""
+        grant = flow.client.grant
+        return grant is not None and (
+            grant.id in self._revoked or grant.expires <= time.time() or self._stale
+        )
+
+    @property
+    def _stale(self) -> bool:
+        return time.monotonic() - self._read_at > RIDE_OUT_SECONDS
+
+    async def _by_grant(self, flow: Flow, credential: str) -> None:
+        claims = _claims(credential, self._gate.grant_keys)
+        flow.entry.client, flow.entry.grant = claims.client, claims.id
+        await self.refresh()
+        flow.client = self._holder(claims)
+        if claims.id not in self._seen:
+            await self._record_first_sight(claims)
+
+    def _holder(self, claims: grants.Claims) -> Client:
+        client = identify_grant(self._gate.policy, claims, time.time(), self._revoked)
+        if self._stale:
+            raise StoreUnavailable("cannot tell whether the grant was revoked")
+        return client
+
+    async def refresh(self) -> None:
+        """Read the revocations, unless that was done a moment ago."""
+        arrived = time.monotonic()
+        if arrived - self._tried_at < grants.REVOCATION_DELAY:
+            return
+        async with self._reading:
+            if arrived - self._tried_at >= grants.REVOCATION_DELAY:
+                started = time.monotonic()
+                with contextlib.suppress(StoreUnavailable):
+                    self._revoked, self._read_at = await self._gate.ledger.revoked(), started
+                self._tried_at = started
+
+    async def record_revocations(self) -> None:
+        """Whoever revokes may hold no key to the log, so one of the gates writes it down."""
+        revoked = self._revoked
+        for grant in revoked - self._recorded:
+            if await self._first(f"revoked:{grant}", grants.MAX_TTL):
+                self._gate.log.event("grant_revoked", grant=grant)
+        self._recorded = revoked
+
+    async def _record_first_sight(self, claims: grants.Claims) -> None:
+        if len(self._seen) > 100_000:
+            self._seen.clear()
+        self._seen.add(claims.id)
+        if await self._first(f"grant:{claims.id}", claims.expires - time.time() + 1):
+            terms = claims.model_dump(mode="json", exclude_unset=True, exclude={"id"})
+            self._gate.log.event("grant_seen", grant=claims.id, **terms)
+
+    async def _first(self, key: str, ttl: float) -> bool:
+        try:
+            return await self._gate.ledger.first(key, ttl)
+        except StoreUnavailable:
+            return True  # Better twice on the log than never.
+
+
+@lru_cache(maxsize=1024)
+def _claims(credential: str, keys: tuple[bytes, ...]) -> grants.Claims:
+    scheme, _, encoded = credential.partition(" ")
+    try:
+        if scheme.lower() == "bearer":
+            return grants.verify(encoded, keys)
+        if scheme.lower() != "basic":
+            raise ValueError
+        return grants.verify(base64.b64decode(encoded).decode().partition(":")[2], keys)
+    except ValueError as error:
+        reason = str(error) if isinstance(error, grants.BadGrant) else "the credential is not a grant"
+        raise Refusal(Code.AUTH_REQUIRED, f"{reason.capitalize()}.") from None

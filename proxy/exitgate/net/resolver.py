@@ -1,0 +1,153 @@
+"""Looks names up. The caller has judged the name: a query is already data leaving."""
+
+import asyncio
+import ipaddress
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import dns.asyncresolver
+import dns.exception
+import dns.name
+import dns.nameserver
+import dns.resolver
+
+from exitgate.config.settings import Endpoint
+from exitgate.policy.addresses import Address, unmapped
+from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.names import Host
+
+CACHE_SIZE = 10_000
+MAX_TTL = 300
+NEGATIVE_TTL = 2
+MAX_ALIASES = 8
+MAX_PENDING = 1024
+MAX_PENDING_PER_CLIENT = 256
+TIMEOUT = 5.0
+STRAGGLER_TIMEOUT = 1.0
+"""How long one family's addresses wait for the other's. Some servers never answer AAAA queries."""
+
+_HOSTS_FILE = Path("/etc/hosts")
+
+
+class _Answer(NamedTuple):
+    addresses: tuple[Address, ...]
+    ttl: float
+
+
+class Resolver:
+    """A and AAAA, with a bounded cache and one look-up for all who ask at once.
+
+    `observe` is told each result ("ok", "cached" or "failed") and the seconds that it took.
+    """
+
+    def __init__(self, servers: Sequence[Endpoint], observe: Callable[[str, float], None]) -> None:
+        self._observe = observe
+        self._stub = dns.asyncresolver.Resolver(configure=False)
+        self._fixed: dict[str, tuple[Address, ...]] = {}
+        if servers:
+            self._stub.nameservers = [dns.nameserver.Do53Nameserver(*server) for server in servers]
+        else:
+            self._use_system_settings()
+        self._fixed["localhost"] = (ipaddress.IPv4Address("127.0.0.1"),)  # RFC 6761, section 6.3
+        self._stub.timeout, self._stub.lifetime = 1.5, TIMEOUT
+        self._stub.use_edns(0, payload=1232)
+        self._cache: OrderedDict[str, tuple[float, tuple[Address, ...]]] = OrderedDict()
+        self._pending: dict[str, asyncio.Task[tuple[Address, ...] | None]] = {}
+        self._askers: Counter[str] = Counter()
+
+    def _use_system_settings(self) -> None:
+        try:
+            self._stub.read_resolv_conf("/etc/resolv.conf")
+        except dns.resolver.NoResolverConfiguration:
+            self._stub.nameservers = []  # Every look-up then fails, and says so.
+        if _HOSTS_FILE.is_file():
+            self._fixed = parse_hosts(_HOSTS_FILE.read_text(errors="replace"))
+
+    async def resolve(self, host: Host, client: str) -> tuple[Address, ...]:
+        """Return at least one address, or raise a Refusal."""
+        if host.address is not None:
+            return (host.address,)
+        name = host.name
+        if name in self._fixed:
+            return self._fixed[name]
+        expires, cached = self._cache.get(name, (0, ()))
+        addresses: tuple[Address, ...] | None = cached
+        if expires > time.monotonic():
+            self._observe("cached", 0)
+        else:
+            addresses = await asyncio.shield(self._pending.get(name) or self._start(name, client))
+        if not addresses:
+            problem = "has no address" if addresses is not None else "could not be looked up"
+            raise Refusal(Code.DNS_FAILED, f"{name} {problem}.")
+        return addresses
+
+    def _start(self, name: str, client: str) -> asyncio.Task[tuple[Address, ...] | None]:
+        if len(self._pending) >= MAX_PENDING or self._askers[client] >= MAX_PENDING_PER_CLIENT:
+            raise Refusal(Code.OVERLOADED, "Too many names are being looked up.", retry_after=1)
+        self._askers[client] += 1
+        task = self._pending[name] = asyncio.create_task(self._look_up(name, client))
+        return task
+
+    async def _look_up(self, name: str, client: str) -> tuple[Address, ...] | None:
+        """Return None if the servers failed, which unlike an empty answer is not remembered."""
+        started = time.monotonic()
+        try:
+            answers = await self._both_families(dns.name.from_text(name))
+        finally:
+            del self._pending[name]
+            self._askers -= Counter([client])
+        addresses = tuple(dict.fromkeys(address for answer in answers for address in answer.addresses))
+        self._observe("ok" if addresses else "failed", time.monotonic() - started)
+        if not addresses and len(answers) < 2:
+            return None
+        ttl = min((answer.ttl for answer in answers if answer.addresses), default=NEGATIVE_TTL)
+        self._cache[name] = (time.monotonic() + ttl, addresses)
+        self._cache.move_to_end(name)
+        if len(self._cache) > CACHE_SIZE:
+            self._cache.popitem(last=False)
+        return addresses
+
+    async def _both_families(self, name: dns.name.Name) -> list[_Answer]:
+        queries = [asyncio.create_task(self._query(name, kind)) for kind in ("A", "AAAA")]
+        try:
+            done, waiting = await asyncio.wait(queries, return_when=asyncio.FIRST_COMPLETED)
+            if waiting:
+                first = done.pop().result()
+                await asyncio.wait(waiting, timeout=STRAGGLER_TIMEOUT if first and first.addresses else None)
+            return [answer for query in queries if query.done() and (answer := query.result())]
+        finally:
+            for query in queries:
+                query.cancel()
+
+    async def _query(self, name: dns.name.Name, kind: str) -> _Answer | None:
+        ttl: float = MAX_TTL
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                for _ in range(MAX_ALIASES):
+                    answer = await self._stub.resolve(name, kind, search=False, raise_on_no_answer=False)
+                    ttl = min(ttl, answer.chaining_result.minimum_ttl)
+                    if answer.rrset or answer.canonical_name == name:
+                        found = (ipaddress.ip_address(record.address) for record in answer.rrset or ())
+                        return _Answer(tuple(map(unmapped, found)), ttl)
+                    name = answer.canonical_name  # The server gave an alias and left the rest to us.
+        except dns.resolver.NXDOMAIN:
+            return _Answer((), NEGATIVE_TTL)
+        except (dns.exception.DNSException, OSError):
+            pass
+        return None
+
+
+def parse_hosts(text: str) -> dict[str, tuple[Address, ...]]:
+    hosts: dict[str, tuple[Address, ...]] = {}
+    for line in text.lower().splitlines():
+        first, *names = line.partition("#")[0].split() or [""]
+        try:
+            address = unmapped(ipaddress.ip_address(first))
+        except ValueError:
+            continue
+        for name in names:
+            hosts[name] = (*hosts.get(name, ()), address)
+    return hosts
