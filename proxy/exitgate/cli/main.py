@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from exitgate.errors import ExitgateError
-from exitgate.text.printable import printable
+from exitgate.policy.codes import Refusal
+from exitgate.text.printable import printable_lines
 
 # Each command is the function or Typer group of the same name in the module of the same name.
 COMMANDS = {
@@ -55,8 +56,8 @@ def build(wanted: str | None) -> typer.Typer:
 def main() -> None:
     try:
         build(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="exitgate")
-    except ExitgateError as error:
-        print("exitgate:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+    except (ExitgateError, Refusal) as error:
+        print("exitgate:", printable_lines(str(error)), file=sys.stderr)
         sys.exit(2)
     except BrokenPipeError:
         # The reader left, as `head` does. Python flushes at exit, so point stdout somewhere harmless.

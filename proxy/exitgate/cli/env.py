@@ -1,0 +1,52 @@
+"""`exitgate env`."""
+
+import json
+import re
+import shlex
+from typing import Annotated, Literal
+
+import typer
+
+from exitgate.cli import options
+from exitgate.config.settings import Endpoint
+
+
+def env(
+    listen: options.ListenOption = options.DEFAULT_LISTEN,
+    state: options.StateOption = None,
+    policy: options.PolicyOption = None,
+    profile: options.ProfileOption = None,
+    grant: options.GrantOption = None,
+    form: Annotated[
+        Literal["shell", "dotenv", "json"], typer.Option("--format", help="How to print them.")
+    ] = "shell",
+    as_json: options.JsonOption = False,
+) -> None:
+    """Print the proxy and CA variables for common clients, and with --policy the secrets' placeholders."""
+    from exitgate.cli.asker import claims_of, client_for
+    from exitgate.config.environment import client_variables
+    from exitgate.config.keys import initialise
+    from exitgate.config.load import load_policy
+
+    folder = options.state_at(state)
+    proxy = Endpoint.parse(listen, "--listen").reachable
+    initialise(folder)
+    claims = claims_of(grant, folder)
+    variables = client_variables(
+        proxy,
+        folder.ca_bundle,
+        trust_store=folder.java_trust_store,
+        client=claims.client if claims else "agent",
+        grant=grant,
+        secrets=client_for(load_policy(policy), profile, claims).secrets if policy else (),
+    )
+    if as_json or form == "json":
+        print(json.dumps(variables, indent=2))
+        return
+    for name, value in variables.items():
+        print(f"export {name}={shlex.quote(value)}" if form == "shell" else f"{name}={_dotenv(value)}")
+
+
+def _dotenv(value: str) -> str:
+    """`docker run --env-file` takes quotes literally, so they are used only where other readers need them."""
+    return shlex.quote(value) if re.search(r"[#$\n\\']", value) else value

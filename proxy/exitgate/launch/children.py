@@ -1,0 +1,120 @@
+"""The processes that the supervisor runs. Each stops by itself when its line to the supervisor closes."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from exitgate.launch.messages import Ready
+
+MAX_BACKOFF_SECONDS = 10
+
+_INHERITED = ("PATH", "LANG", "LC_", "TZ", "TMPDIR", "PYTHON", "LD_LIBRARY_PATH", "HOME", "EXITGATE_")
+
+
+def child_environment(secret_variables: Sequence[str]) -> dict[str, str]:
+    """Only what Python and Exitgate need: no proxy variable, no SSLKEYLOGFILE and no secret."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_INHERITED) and name not in secret_variables
+    }
+
+
+class Child:
+    role: str
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self.process: subprocess.Popen[bytes] | None = None
+        self._started_at = self._backoff = 0.0
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def _spawn(self, *arguments: str, **options: Any) -> None:
+        self._started_at = time.monotonic()
+        # -P keeps the working directory, which a sandbox may be able to write to, off the import path.
+        # A session of its own keeps Ctrl-C for the supervisor, which then stops its children in order.
+        command = [sys.executable, "-P", "-m", *arguments]
+        self.process = subprocess.Popen(command, env=self._environment, start_new_session=True, **options)
+
+    @property
+    def alive(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    def due_for_restart(self) -> bool:
+        """A process that keeps dying young waits longer each time."""
+        age = time.monotonic() - self._started_at
+        if self.alive or age < self._backoff:
+            return False
+        self._backoff = min(self._backoff * 2 or 0.5, MAX_BACKOFF_SECONDS) if age < 30 else 0
+        return True
+
+    def terminate(self) -> None:
+        if self.process:
+            self.process.terminate()
+
+    def hang_up(self) -> None:
+        if self.process and self.process.stdin:
+            self.process.stdin.close()
+
+    def reap(self, seconds: float) -> None:
+        self.hang_up()
+        if self.process:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(seconds)
+            self.process.kill()
+            self.process.wait()
+
+
+class GateChild(Child):
+    role = "gate"
+
+    def __init__(self, environment: Mapping[str, str], listener: socket.socket, log_stdout: bool) -> None:
+        super().__init__(environment)
+        self._listener = listener
+        self._stdout = None if log_stdout else subprocess.DEVNULL
+        self.line: Connection | None = None
+        self.ready = False
+
+    def start(self) -> None:
+        self.hang_up()
+        self.line, theirs = Pipe()
+        with theirs:
+            shared = (self._listener.fileno(), theirs.fileno())
+            arguments = map(str, shared)
+            self._spawn(
+                "exitgate_addons", *arguments, pass_fds=shared, stdin=subprocess.DEVNULL, stdout=self._stdout
+            )
+
+    def send(self, message: object) -> None:
+        if self.line:
+            with contextlib.suppress(OSError):  # It has died, and its successor will be told.
+                self.line.send(message)
+
+    def listen(self) -> None:
+        assert self.line is not None
+        try:
+            message: Ready = self.line.recv()
+            self.ready = message.ready
+        except (EOFError, OSError):
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        if self.line:
+            self.line.close()
+        self.line, self.ready = None, False
+
+
+class WorkerChild(Child):
+    role = "worker"
+
+    def start(self) -> None:
+        self.hang_up()
+        self._spawn("exitgate", "worker", stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)

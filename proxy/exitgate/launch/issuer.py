@@ -1,0 +1,153 @@
+"""Issues and revokes grants: the Python API for orchestrators."""
+
+import asyncio
+import json
+import math
+import os
+import secrets as randomness
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from exitgate.config.environment import proxy_url
+from exitgate.config.keys import read_signing_key
+from exitgate.config.load import parse_rule
+from exitgate.config.settings import Endpoint
+from exitgate.config.source import explain, real_problems
+from exitgate.config.state import State, default_state_path
+from exitgate.errors import ExitgateError
+from exitgate.policy import grants
+from exitgate.policy.document import DEFAULT_PROFILE
+from exitgate.policy.fields import parse_name
+from exitgate.policy.rules import Scope
+from exitgate.policy.units import format_duration, parse_duration
+from exitgate.store import open_ledger
+
+type StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """`token` is the proxy password. `id` names the grant in the request log, and to `revoke`."""
+
+    id: str
+    client: str
+    profile: str
+    expires: datetime
+    token: str = field(repr=False)
+
+    def proxy_url(self, proxy: str = "127.0.0.1:3128") -> str:
+        """Return the value for a sandbox's HTTP_PROXY and HTTPS_PROXY, given the gate's HOST:PORT."""
+        return proxy_url(
+            Endpoint.parse(proxy.removeprefix("http://").rstrip("/"), "proxy"), self.client, self.token
+        )
+
+
+class Issuer:
+    """Signs grants with the key in `key_file`, which is `grant.key` in a state folder. It needs no other."""
+
+    def __init__(self, key_file: StrPath) -> None:
+        self._key = read_signing_key(Path(key_file))
+
+    @classmethod
+    def from_state(cls, state: StrPath | None = None) -> Self:
+        return cls(_state(state).grant_key)
+
+    def grant(
+        self,
+        client: str,
+        *,
+        profile: str = DEFAULT_PROFILE,
+        allow: Sequence[str | Mapping[str, object]] | None = None,
+        secrets: Sequence[str] = (),
+        ttl: timedelta | float | str = "1h",
+        max_requests: int | None = None,
+        max_upload: int | str | None = None,
+        max_download: int | str | None = None,
+        max_rate: str | None = None,
+        max_concurrency: int | None = None,
+    ) -> Grant:
+        """Narrow `profile` to the rules in `allow`, if given, and to the secrets that are named."""
+        budget = {
+            "requests": max_requests,
+            "upload_bytes": max_upload,
+            "download_bytes": max_download,
+            "rate": max_rate,
+            "concurrency": max_concurrency,
+        }
+        terms = {
+            "id": randomness.token_hex(8),
+            "client": client,
+            "profile": profile,
+            "expires": round(time.time() + _lifetime(ttl), 3),
+            "allow": None
+            if allow is None
+            else [_scope(rule) for rule in ([allow] if isinstance(allow, str) else allow)],
+            "secrets": secrets or None,
+            "budget": {name: limit for name, limit in budget.items() if limit is not None} or None,
+        }
+        try:
+            claims = grants.Claims.model_validate(
+                {key: value for key, value in terms.items() if value is not None}
+            )
+        except ValidationError as invalid:
+            location, message = explain(real_problems(invalid)[0])
+            raise ExitgateError(f"{'.'.join(map(str, location))}: {message}") from None
+        token = grants.sign(claims, self._key)
+        if len(token) > grants.MAX_TOKEN_LENGTH:
+            raise ExitgateError(
+                f"a grant has at most {grants.MAX_TOKEN_LENGTH} characters: move rules to a profile"
+            )
+        return Grant(
+            claims.id, claims.client, claims.profile, datetime.fromtimestamp(claims.expires, UTC), token
+        )
+
+
+def revoke(grant_id: str, *, state: StrPath | None = None, store: str | None = None) -> None:
+    """End a grant. Once this returns, no gate that can reach the store admits another request under it."""
+    try:
+        parse_name(grant_id)
+    except ValueError:
+        raise ExitgateError(
+            "that is not a grant's id: `exitgate grant --json` and the request log show it"
+        ) from None
+    folder = _state(state)
+    if not store and not folder.version_file.exists():
+        raise ExitgateError(f"no gate uses {folder.path}: name the gate's --state or --store")
+
+    async def record() -> None:
+        ledger = open_ledger(store, folder)
+        try:
+            await ledger.revoke(grant_id, time.time() + grants.MAX_TTL)
+        finally:
+            await ledger.close()
+        await asyncio.sleep(grants.REVOCATION_DELAY)
+
+    with ThreadPoolExecutor(1) as thread:  # The caller's thread may have an event loop of its own.
+        thread.submit(asyncio.run, record()).result()
+
+
+def _state(path: StrPath | None) -> State:
+    return State(Path(path) if path else default_state_path())
+
+
+def _scope(rule: str | Mapping[str, object]) -> Scope:
+    return parse_rule(rule if isinstance(rule, str) else json.dumps(dict(rule)), Scope)
+
+
+def _lifetime(ttl: timedelta | float | str) -> float:
+    try:
+        seconds = parse_duration(ttl.total_seconds() if isinstance(ttl, timedelta) else ttl)
+    except ValueError:
+        seconds = math.inf
+    if seconds > grants.MAX_TTL:
+        raise ExitgateError(
+            f"ttl: write a duration such as 15m or 2h, up to {format_duration(grants.MAX_TTL)}"
+        )
+    return seconds

@@ -1,0 +1,209 @@
+"""Runs a gate: its processes on one socket, a worker beside them, and reloads for all."""
+
+import logging
+import shutil
+import socket
+import ssl
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Self
+
+from exitgate.config.keys import initialise, read_ca
+from exitgate.config.settings import Endpoint, Settings
+from exitgate.errors import ExitgateError
+from exitgate.launch.children import Child, GateChild, WorkerChild, child_environment
+from exitgate.launch.listen import endpoint_of, listen
+from exitgate.launch.messages import Reloaded, Restarted, Start
+from exitgate.launch.watch import RulebookWatch
+from exitgate.policy.model import Policy
+from exitgate.store.url import parse_store_url
+
+POLL_SECONDS = 0.1
+START_SECONDS = 60
+
+logger = logging.getLogger(__name__)
+
+
+class Supervisor:
+    """Call `start` and then `run`, or use it in a `with` block, where it runs in a thread.
+
+    It owns `listener`, which is a free loopback port by default. `others` are further listeners that no
+    client may reach through the gate. A `frozen` gate never reloads.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        listener: socket.socket | None = None,
+        *,
+        others: Sequence[Endpoint] = (),
+        frozen: bool = False,
+    ) -> None:
+        _check(settings)
+        self.settings = settings
+        self.made_ca = initialise(settings.state)
+        read_ca(settings.state)
+        self._watch = RulebookWatch(settings)
+        self._rulebook = self._watch.load()
+        self._frozen = frozen
+        self._listener = listener or listen(Endpoint("127.0.0.1", 0), "--listen")
+        self.endpoint = endpoint_of(self._listener)
+        self._listeners = (self.endpoint, *others)
+        self._gates: list[GateChild] = []
+        self._children: list[Child] = []
+        self._reload_asked = False
+        self._stops = 0
+
+    @property
+    def policy(self) -> Policy:
+        return self._rulebook.policy
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.endpoint.reachable}"
+
+    def ready(self) -> bool:
+        return not self._stops and any(gate.ready for gate in self._gates)
+
+    def reload(self) -> None:
+        """Safe in a signal handler."""
+        self._reload_asked = True
+
+    def stop(self) -> None:
+        """Safe in a signal handler. The first call lets requests finish, and a second does not."""
+        self._stops += 1
+
+    def start(self) -> None:
+        """Return once every gate process is serving."""
+        self.metrics_dir = Path(tempfile.mkdtemp(prefix="exitgate-metrics-"))
+        secrets = [secret.rule for profile in self.policy.profiles.values() for secret in profile.secrets]
+        self._environment = child_environment([rule.from_env for rule in secrets if rule.from_env])
+        self._environment["PROMETHEUS_MULTIPROC_DIR"] = str(self.metrics_dir)
+        try:
+            for _ in range(self.settings.workers):
+                self._gates.append(GateChild(self._environment, self._listener, self.settings.log_stdout))
+                self._children.append(self._gates[-1])
+                self._gates[-1].start()
+            for gate in self._gates:
+                gate.send(Start(self.settings, self._listeners, self._rulebook))
+            self._wait_until_serving()
+            self._ensure_worker()
+        except BaseException:
+            self._clean_up()
+            raise
+
+    def run(self) -> None:
+        """Supervise until `stop`."""
+        try:
+            while not self._stops:
+                self._hear_gates()
+                self._restart_the_dead()
+                if not self._frozen and (self._watch.changed() or self._reload_asked):
+                    self._reload()
+            self._drain()
+        finally:
+            self._clean_up()
+
+    def __enter__(self) -> Self:
+        self.start()
+        self._thread = threading.Thread(target=self.run, name="exitgate supervisor", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """The block's clients are done, so nothing is waited for."""
+        self._stops += 2
+        self._thread.join()
+
+    def _wait_until_serving(self) -> None:
+        until = time.monotonic() + START_SECONDS
+        for gate in self._gates:
+            assert gate.line is not None
+            if gate.line.poll(max(until - time.monotonic(), 0)):
+                gate.listen()
+            if not gate.ready:
+                raise ExitgateError("a gate process could not start")
+
+    def _ensure_worker(self) -> None:
+        """A worker costs memory, so it starts with the first policy that has pages for it."""
+        wanted = self.settings.page_worker and not self.settings.store and self.policy.converts_pages
+        if wanted and len(self._children) == len(self._gates):
+            own = {
+                "EXITGATE_SUPERVISED": "1",
+                "EXITGATE_STATE": str(self.settings.state.path),
+                "EXITGATE_STORE": "",
+            }
+            self._children.append(WorkerChild(self._environment | own))
+            self._children[-1].start()
+
+    def _hear_gates(self) -> None:
+        speaking = wait([gate.line for gate in self._gates if gate.line], POLL_SECONDS)
+        for gate in self._gates:
+            if gate.line in speaking:
+                gate.listen()
+
+    def _restart_the_dead(self) -> None:
+        for child in self._children:
+            if child.process and child.due_for_restart():
+                logger.warning(
+                    "a %s process ended with status %s; restarting it", child.role, child.process.poll()
+                )
+                for stale in self.metrics_dir.glob(f"gauge_live*_{child.process.pid}.db"):
+                    stale.unlink()
+                try:
+                    child.start()
+                except OSError as error:
+                    logger.error("cannot restart it yet: %s", error.strerror)
+                    continue
+                if isinstance(child, GateChild):
+                    child.send(Start(self.settings, self._listeners, self._rulebook))
+                self._tell_one(Restarted(child.role))
+
+    def _reload(self) -> None:
+        self._reload_asked = False
+        try:
+            self._rulebook = self._watch.load()
+        except ExitgateError as error:
+            logger.error("the policy was not reloaded, and the previous one stays in force:\n%s", error)
+            self._tell_one(Reloaded(str(error)))
+            return
+        for gate in self._gates:
+            gate.send(self._rulebook)
+        self._tell_one(Reloaded(None))
+        self._ensure_worker()
+        logger.info("reloaded the policy (%s)", self.policy.digest)
+
+    def _tell_one(self, message: Reloaded | Restarted) -> None:
+        max(self._gates, key=lambda gate: gate.line is not None).send(message)
+
+    def _drain(self) -> None:
+        self._listener.close()
+        for gate in self._gates:
+            gate.terminate()
+        until = time.monotonic() + self.settings.drain_timeout + 2
+        while self._stops < 2 and time.monotonic() < until and any(gate.line for gate in self._gates):
+            self._hear_gates()
+
+    def _clean_up(self) -> None:
+        self._listener.close()
+        for child in self._children:
+            child.hang_up()
+        for child in self._children:
+            child.reap(seconds=5)
+        shutil.rmtree(self.metrics_dir, ignore_errors=True)
+
+
+def _check(settings: Settings) -> None:
+    """Find now, with one clear message, what would otherwise fail in every child."""
+    if settings.store:
+        parse_store_url(settings.store)
+    if settings.upstream_ca:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(settings.upstream_ca)
+        except OSError as error:
+            reason = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise ExitgateError(f"--upstream-ca: cannot use {settings.upstream_ca}: {reason}") from None

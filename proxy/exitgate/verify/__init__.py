@@ -1,0 +1,1 @@
+"""The attack suite behind `exitgate verify`."""

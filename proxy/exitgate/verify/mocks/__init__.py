@@ -1,0 +1,1 @@
+"""Origins, a DNS server and a certificate authority on loopback, which record what they see."""

@@ -1,0 +1,150 @@
+"""An HTTP/1.1 origin that records every connection and request, and can misbehave on demand."""
+
+import contextlib
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from email.message import Message
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+
+@dataclass
+class Seen:
+    """One request. `complete` is false if its body broke off."""
+
+    method: str
+    path: str
+    headers: Message
+    connection: socket.socket
+    body: bytes = b""
+    complete: bool = False
+
+
+@dataclass
+class Reply:
+    """A body that is not bytes is sent in chunks, each as soon as it is yielded."""
+
+    body: bytes | Iterable[bytes] = b"ok"
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+type Route = Reply | Callable[[Seen], Reply | None]
+"""A function may write to `Seen.connection` itself and return None, which closes the connection."""
+
+
+class Origin:
+    """`routes` maps a path without its query, or `*` for the rest, to an answer. The default is 200 `ok`."""
+
+    def __init__(
+        self,
+        routes: dict[str, Route] | None = None,
+        *,
+        tls: ssl.SSLContext | None = None,
+        host: str = "127.0.0.1",
+        port: int = 0,
+    ) -> None:
+        self.routes = routes or {}
+        self.tls = tls
+        self.requests: list[Seen] = []
+        self.connections = 0
+        self._server = _Server(self, host, port)
+        self.port: int = self._server.server_address[1]
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def url(self, host: str, path: str = "/") -> str:
+        return f"{'https' if self.tls else 'http'}://{host}:{self.port}{path}"
+
+    @property
+    def paths(self) -> list[str]:
+        return [request.path for request in self.requests]
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 512
+
+    def __init__(self, origin: Origin, host: str, port: int) -> None:
+        self.origin = origin
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+
+    def server_bind(self) -> None:
+        # HTTPServer would look its own name up here.
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.socket.bind(self.server_address)
+        self.server_address = self.socket.getsockname()
+
+    def verify_request(self, *_: Any) -> bool:
+        self.origin.connections += 1
+        return True
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        with contextlib.suppress(OSError, ValueError):  # Peers here break off on purpose.
+            tls = self.origin.tls
+            with tls.wrap_socket(request, server_side=True) if tls else request as connection:
+                super().finish_request(connection, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def __getattr__(self, name: str) -> Callable[[], None]:
+        if not name.startswith("do_"):
+            raise AttributeError(name)
+        return self._handle
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+    def _handle(self) -> None:
+        origin = self.server.origin
+        seen = Seen(self.command, self.requestline.split()[1], self.headers, self.connection)
+        origin.requests.append(seen)
+        self._read_body(seen)
+        route = origin.routes.get(seen.path.partition("?")[0]) or origin.routes.get("*") or Reply()
+        reply = (route(seen) if callable(route) else route) if seen.complete else None
+        if reply is None:
+            self.close_connection = True
+        else:
+            self._send(reply)
+
+    def _read_body(self, seen: Seen) -> None:
+        if "chunked" not in self.headers.get("Transfer-Encoding", ""):
+            length = int(self.headers.get("Content-Length", 0))
+            seen.body = self.rfile.read(length)
+            seen.complete = len(seen.body) == length
+            return
+        while size := int(self.rfile.readline(), 16):
+            seen.body += self.rfile.read(size)
+            self.rfile.readline()
+        seen.complete = self.rfile.readline() == b"\r\n"
+
+    def _send(self, reply: Reply) -> None:
+        self.send_response_only(reply.status)
+        for name, value in reply.headers.items():
+            self.send_header(name, value)
+        if isinstance(reply.body, bytes):
+            self.send_header("Content-Length", str(len(reply.body)))
+        else:
+            self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        if self.command == "HEAD" or reply.status in (204, 304):
+            return
+        if isinstance(reply.body, bytes):
+            self.wfile.write(reply.body)
+            return
+        for chunk in reply.body:
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        self.wfile.write(b"0\r\n\r\n")

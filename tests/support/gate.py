@@ -1,0 +1,152 @@
+"""Runs the real `exitgate` command for tests."""
+
+import json
+import os
+import re
+import socket
+import ssl
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+from exitgate.audit.reader import read_requests
+
+EXITGATE = [sys.executable, "-m", "exitgate"]
+LOOPBACK = ["127.0.0.0/8"]
+
+
+def clean_environment(**extra):
+    """This machine's environment, less anything that would steer a client or a gate."""
+    unwanted = re.compile(r"^EXITGATE_|^PIP_|^npm_|proxy$|CERT|_CA_|CAINFO|SSL_", re.IGNORECASE)
+    return {name: value for name, value in os.environ.items() if not unwanted.search(name)} | extra
+
+
+def exitgate(*arguments, env=None, **options):
+    """Run a command to its end."""
+    command = [*EXITGATE, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, env=clean_environment(**env or {}), **options
+    )
+
+
+def eventually(condition, seconds=20):
+    """Return the condition's value once it is true."""
+    until = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < until, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def local(host, *origins, **settings):
+    """An allow rule for a host that these mock origins serve on loopback."""
+    return {
+        "host": host,
+        "ports": [origin.port for origin in origins],
+        "private_addresses": LOOPBACK,
+        **settings,
+    }
+
+
+class Gate:
+    """`exitgate serve` on free ports, with a policy given as a dict."""
+
+    def __init__(self, folder, policy, *arguments, env=None, state=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.state = state or folder / "state"
+        self.policy_file = folder / "policy.json"
+        self.policy_file.write_text(json.dumps(policy))
+        self._stderr = Path(tempfile.mkstemp(dir=folder, suffix=".stderr")[1])
+        self._stdout = self._stderr.with_suffix(".stdout")
+        command = [*EXITGATE, "serve", "--state", self.state, "--policy", self.policy_file, "--workers", "1"]
+        command += ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--drain-timeout", "1s", *arguments]
+        with self._stderr.open("w") as stderr, self._stdout.open("w") as stdout:
+            environment = clean_environment(**env or {})
+            self.process = subprocess.Popen(
+                list(map(str, command)), stderr=stderr, stdout=stdout, env=environment
+            )
+        eventually(lambda: "is listening" in self.stderr or self.process.poll() is not None, 60)
+        assert self.process.poll() is None, self.stderr
+        self.port = int(re.search(r"listening on \S+:(\d+)", self.stderr)[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.admin = re.search(r"(http://\S+)/ui", self.stderr)[1]
+        self.ca = self.state / "ca.pem"
+        self._clients = []
+
+    @property
+    def stderr(self):
+        return self._stderr.read_text()
+
+    @property
+    def stdout(self):
+        return self._stdout.read_text()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for client in self._clients:
+            client.close()
+        self.process.terminate()
+        self.process.wait(30)
+
+    def set_policy(self, policy):
+        """Rewrite the policy, and wait until every process has it."""
+        loaded = len(self.events("policy_loaded"))
+        self.policy_file.write_text(json.dumps(policy))
+        eventually(
+            lambda: len(self.events("policy_loaded")) >= loaded + len(self.children("exitgate_addons"))
+        )
+
+    def children(self, word):
+        """The ids of the child processes whose command line has this word."""
+        listing = subprocess.check_output(["ps", "-A", "-ww", "-o", "pid=,ppid=,args="], text=True)
+        rows = [line.split() for line in listing.splitlines()]
+        return [int(row[0]) for row in rows if int(row[1]) == self.process.pid and word in row[2:]]
+
+    def client(self, grant=None, trust=None, **options):
+        """An httpx client that goes through the gate. Give `trust` for a tunnelled origin's own CA."""
+        proxy = f"http://agent:{grant}@127.0.0.1:{self.port}" if grant else self.url
+        context = ssl.create_default_context(cafile=trust or self.ca)
+        self._clients.append(
+            httpx.Client(proxy=proxy, verify=context, trust_env=False, **{"timeout": 20} | options)
+        )
+        return self._clients[-1]
+
+    def connect(self):
+        """A plain socket to the proxy port."""
+        self._clients.append(socket.create_connection(("127.0.0.1", self.port), timeout=20))
+        return self._clients[-1]
+
+    def variables(self, *arguments):
+        """What `exitgate env` says."""
+        return json.loads(
+            exitgate("env", "--json", "--state", self.state, "--listen", self.port, *arguments).stdout
+        )
+
+    def log(self):
+        return list(read_requests([self.state / "audit"]))
+
+    def record(self, **fields):
+        """Wait for a finished request with these fields, and return the latest."""
+
+        def matches():
+            finished = [record for record in self.log() if record["duration_ms"] is not None]
+            return [record for record in finished if fields.items() <= record.items()]
+
+        return eventually(matches)[-1]
+
+    def events(self, name):
+        lines = [
+            line
+            for path in sorted(self.state.glob("audit/*.jsonl"))
+            for line in path.read_text().split("\n")[:-1]
+        ]
+        return [record for record in map(json.loads, lines) if record.get("event") == name]
+
+    def metrics(self):
+        return httpx.get(f"{self.admin}/metrics", trust_env=False).text
