@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 
-from exitgate.admin.advice import advise
 from exitgate.admin.recent import Snapshot
 from exitgate.audit.filters import Filter
 from exitgate.audit.records import Record
 from exitgate.audit.stats import add_up, summarised_decisions
+from exitgate.authoring.advice import advise
 from exitgate.policy.model import Policy
 
 BUCKETS = 60

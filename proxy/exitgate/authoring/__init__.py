@@ -1,0 +1,1 @@
+"""Helps to write a policy: from traffic, from other proxies' rules, and by finding its mistakes."""
