@@ -1,6 +1,9 @@
 """Turns one response into one brief input: decode, read, screen, write."""
 
+import gc
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Literal
 
@@ -59,11 +62,25 @@ def convert(
         )
         if not (body.complete or body.content or truncated):
             raise Unconvertible("BAD_ENCODING")
-        return _finish(brief, _read(body, brief.final_url, max_chars), quarantine, max_chars)
+        with _collector_paused():
+            return _finish(brief, _read(body, brief.final_url, max_chars), quarantine, max_chars)
     except Unconvertible as error:
         return brief.model_copy(update={"outcome": error.outcome, "code": error.code})
     except RecursionError:
         return brief.model_copy(update={"outcome": "failed", "code": "TOO_DEEP"})
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A page's tree is many objects that all die together, so searching it for garbage earlier is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+            gc.collect(0)
 
 
 def _read(body: Body, url: str | None, max_chars: int) -> Reading:

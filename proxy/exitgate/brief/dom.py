@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -24,8 +25,8 @@ class Element:
     parent: Element | None
     index: int
     """The position in `Document.elements`. Its descendants are the positions after it and before `end`."""
-    end: int = 0
-    children: list[Element | str] = field(default_factory=list)
+    end: int
+    children: list[Element | str]
 
     def get(self, name: str) -> str:
         return self.attributes.get(name) or ""
@@ -51,7 +52,7 @@ class Element:
 class Document:
     elements: list[Element] = field(default_factory=list)
     """Every element in document order, the root first."""
-    by_tag: dict[str, list[Element]] = field(default_factory=dict)
+    by_tag: dict[str, list[Element]] = field(default_factory=lambda: defaultdict(list))
     comments: list[str] = field(default_factory=list)
     quirks: bool = False
     """Without a doctype, a browser reads CSS more loosely."""
@@ -81,27 +82,28 @@ def _copy(node: LexborNode | None, document: Document) -> None:
     parent: Element | None = None
     children: list[Element | str] = []
     resume: list[LexborNode | None] = []
-    while node is not None or parent is not None:
-        if node is None:
-            assert parent is not None
+    while node is not None:
+        if (text := node.text_content) is not None:
+            children.append(text)
+        elif node.is_element_node:
+            tag, index = node.tag or "", len(elements)
+            if index == MAX_ELEMENTS:
+                raise Unconvertible("TOO_COMPLEX")
+            element = Element(tag, node.attributes, parent, index, index + 1, [])
+            elements.append(element)
+            by_tag[tag].append(element)
+            children.append(element)
+            if tag == "template":
+                element.children.append(node.html or "")
+            # Icons are a large part of many pages, and hold nothing to read.
+            elif (first := node.first_child) is not None and (tag != "svg" or node.text(strip=True)):
+                resume.append(node.next)
+                node, parent, children = first, element, element.children
+                continue
+        elif node.is_comment_node:
+            document.comments.append(node.comment_content or "")
+        node = node.next
+        while node is None and parent is not None:
             parent.end = len(elements)
             node, parent = resume.pop(), parent.parent
             children = parent.children if parent else []
-        elif node.is_element_node:
-            if len(elements) == MAX_ELEMENTS:
-                raise Unconvertible("TOO_COMPLEX")
-            parent = Element(node.tag or "", node.attributes, parent, len(elements))
-            elements.append(parent)
-            by_tag.setdefault(parent.tag, []).append(parent)
-            children.append(parent)
-            children = parent.children
-            if parent.tag == "template":
-                children.append(node.html or "")
-            resume.append(node.next)
-            node = node.first_child
-        else:
-            if node.is_text_node:
-                children.append(node.text_content or "")
-            elif node.is_comment_node:
-                document.comments.append(node.comment_content or "")
-            node = node.next

@@ -16,7 +16,9 @@ MAX_TEXT_LENGTH = 200
 
 _IGNORED = re.compile(r"^[\x00- ]+|[\t\n\r]|#.*", re.DOTALL)
 _HOST = re.compile(r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?")
-_FINISHED = re.compile(r"https?://[a-z0-9.-]+/[\w./?=&%~+,:;@-]*", re.ASCII)
+_ORIGIN = re.compile(r"https?://[a-z0-9.-]+(?=/)")
+_ROOTED = re.compile(r"/(?!/)[\w./?=&%~+,:;@-]*", re.ASCII)
+_FINISHED = re.compile(_ORIGIN.pattern + _ROOTED.pattern, re.ASCII)
 _WORDY = re.compile(r"%[0-9a-fA-F]{2}|\+")
 
 
@@ -44,8 +46,11 @@ def absolute(href: str, base: str) -> str | None:
     """An http(s) URL in ASCII, without credentials or a fragment, or None."""
     if len(href) > MAX_URL_LENGTH:
         return None
-    if _FINISHED.fullmatch(href):
+    # Most links need no normalising, and the general way is slow.
+    if _FINISHED.fullmatch(href) and "/." not in href:
         return href
+    if _ROOTED.fullmatch(href) and "/." not in href and (origin := _ORIGIN.match(base)):
+        return origin[0] + href
     path, mark, query = _IGNORED.sub("", href).rstrip().partition("?")
     try:
         parts = urlsplit(urljoin(base, path.replace("\\", "/") + mark + query))

@@ -10,7 +10,9 @@ from collections import Counter
 from exitgate.brief.tags import CONTAINERS, VOID
 from exitgate.brief.unconvertible import Unconvertible
 
-MAX_DEPTH = 5000
+MAX_DEPTH = 10_000
+MAX_SEARCH = 200_000_000
+"""The sum of the depths at which tags stand."""
 
 _TAG = re.compile(
     r"<(?:!--.*?(?:-->|\Z)|(script|style|textarea)\b.*?(?:</\1|\Z)|(/?)([a-z][^\s/<>]*+)[^<>]*+(?<!/)>"
@@ -55,13 +57,14 @@ class _OpenElements:
 
 
 def check_depth(html: str) -> None:
-    if html.count("<") <= MAX_DEPTH:
+    if html.count("<") - html.count("</") <= MAX_DEPTH:
         return
-    stack = _OpenElements()
+    stack, search = _OpenElements(), 0
     for match in _TAG.finditer(html):
         name = (match[3] or match[4] or "").lower()
         if not name or name in VOID:
             continue
         (stack.close if match[2] else stack.open)(_SIBLINGS.get(name, name))
-        if len(stack.names) > MAX_DEPTH:
+        search += len(stack.names)
+        if len(stack.names) > MAX_DEPTH or search > MAX_SEARCH:
             raise Unconvertible("TOO_DEEP")

@@ -35,8 +35,8 @@ class View:
     blocks: list[Block] = field(default_factory=list)
     anchors: dict[Element, list[str]] = field(default_factory=dict)
     """Each link that can be seen, with the pieces of its text."""
-    hidden: list[list[str]] = field(default_factory=list)
-    """For each place where styles hide text, its pieces."""
+    hidden: list[Block] = field(default_factory=list)
+    """One for each place where styles hide text."""
     pinned: set[Element] = field(default_factory=set)
     """Elements that stay in place while the page scrolls."""
     unread: list[Element] = field(default_factory=list)
@@ -69,16 +69,22 @@ def text_of(element: Element) -> str:
 
 
 def view(document: Document, *, scripting: bool = True) -> View:
-    return _Viewer(document, NOT_PROSE if scripting else NOT_PROSE - {"noscript"}).walk()
+    styles, not_prose = Styles(document), NOT_PROSE if scripting else NOT_PROSE - {"noscript"}
+    seen = _Viewer(document, styles, not_prose).walk()
+    # Many sites hide <body> until their styles have loaded. That sets no text apart from the rest.
+    if not seen.blocks and styles.unveil():
+        return _Viewer(document, styles, not_prose).walk()
+    return seen
 
 
 class _Viewer:
-    def __init__(self, document: Document, not_prose: frozenset[str]) -> None:
+    def __init__(self, document: Document, styles: Styles, not_prose: frozenset[str]) -> None:
         self._view = View(document)
-        self._styles = Styles(document)
+        self._styles = styles
         self._not_prose = not_prose
         self._spans: list[Span] = []
         self._hiding = False
+        # The children of a shadow host show only through a slot.
         self._shadow_hosts = {
             template.parent
             for template in document.all("template")
@@ -91,14 +97,15 @@ class _Viewer:
         while stack:
             frame = stack[-1]
             for child in frame.children:
-                if isinstance(child, str):
+                if not isinstance(child, str):
+                    if inner := self._enter(child, frame):
+                        stack.append(inner)
+                        break
+                elif self._spans or frame.listing or self._hiding or not child.isspace():
                     self._text(child, frame)
-                elif inner := self._enter(child, frame):
-                    stack.append(inner)
-                    break
             else:
                 stack.pop()
-                if frame.style.block:
+                if self._spans and frame.style.block:
                     self._boundary(frame, ends_listing=frame.listing is frame.element)
         self._boundary(frame, ends_listing=True)
         return self._view
@@ -115,9 +122,13 @@ class _Viewer:
                 self._boundary(outer)
             return None
         style = self._styles.of(element, outer.style)
-        if style.removed or self._sealed(element, style):
+        if (
+            style.removed
+            or element in self._shadow_hosts
+            or (tag == "details" and self._sealed(element, style))
+        ):
             self._hiding = False
-            self._hide(text_of(element))
+            self._hide(text_of(element), element)
             self._hiding = False
             return None
         frame = _Frame(
@@ -126,7 +137,7 @@ class _Viewer:
         if style.block:
             self._boundary(outer)
             frame.block = element
-        if style.values.get("position") == "fixed":
+        if style.values and style.values.get("position") == "fixed":
             self._view.pinned.add(element)
         if tag == "a" and "href" in element.attributes:
             frame.link = element
@@ -144,12 +155,10 @@ class _Viewer:
         if any(element.tag in MEDIA for element in inside):
             self._view.anchors[link] = []
 
-    def _sealed(self, element: Element, style: Style) -> bool:
-        """Closed <details> that no reader can open, or a shadow host with no slot for its children."""
-        if element.tag == "details" and "open" not in element.attributes:
-            summary = next((child for child in element.child_elements() if child.tag == "summary"), None)
-            return summary is not None and self._styles.of(summary, style).removed
-        return element in self._shadow_hosts
+    def _sealed(self, details: Element, style: Style) -> bool:
+        """A reader can open closed <details>, unless there is no summary to click."""
+        summary = next((child for child in details.child_elements() if child.tag == "summary"), None)
+        return "open" not in details.attributes and bool(summary and self._styles.of(summary, style).removed)
 
     def _text(self, text: str, frame: _Frame) -> None:
         if text.isspace():
@@ -157,9 +166,9 @@ class _Viewer:
                 exact = frame.listing or frame.style.keeps_spaces
                 self._spans.append(Span(text if exact else " ", frame.element, None, frame.code))
             if self._hiding:
-                self._hide(" ")
+                self._hide(" ", frame.element)
         elif not frame.style.shows_text:
-            self._hide(text)
+            self._hide(text, frame.element)
         else:
             self._hiding = False
             if not (frame.listing or frame.style.keeps_spaces):
@@ -168,11 +177,11 @@ class _Viewer:
             if frame.link:
                 self._view.anchors.setdefault(frame.link, []).append(text)
 
-    def _hide(self, text: str) -> None:
+    def _hide(self, text: str, element: Element) -> None:
         if text:
             if not self._hiding:
-                self._view.hidden.append([])
-            self._view.hidden[-1].append(text)
+                self._view.hidden.append(Block(element, []))
+            self._view.hidden[-1].spans.append(Span(text, element))
             self._hiding = True
 
     def _boundary(self, frame: _Frame, *, ends_listing: bool = False) -> None:

@@ -4,7 +4,7 @@ import binascii
 import re
 from base64 import b64decode
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import itemgetter
 from urllib.parse import unquote
@@ -13,7 +13,7 @@ from exitgate.brief.css.budget import Budget, check_nesting
 from exitgate.brief.css.conditions import container_matches, media_matches, supported
 from exitgate.brief.css.matching import Matcher
 from exitgate.brief.css.properties import LONGHANDS, expand
-from exitgate.brief.css.selectors import InvalidSelector, parse_selector
+from exitgate.brief.css.selectors import PLAIN, InvalidSelector, parse_selector
 from exitgate.brief.css.syntax import NAME, comma_separated, items, space_separated, unescape
 from exitgate.brief.css.utilities import STYLING_ATTRIBUTES, default_style, utility_style
 from exitgate.brief.dom import Document, Element
@@ -27,10 +27,23 @@ type Declared = dict[str, Declaration]
 # A layer is its path of positions. Rules outside the layers at one level come after all of them.
 _UNLAYERED = float("inf")
 _ONE_CLASS = parse_selector(".a").specificity
+# Of the browser's defaults, of utility classes (as if their sheet came first) and of the style attribute.
+_OWN_RANKS: tuple[Rank, ...] = (
+    (False, False, (), 0, 0),
+    (False, False, (_UNLAYERED,), _ONE_CLASS, -1),
+    (False, True, (), 0, 0),
+)
 _AT_RULE = re.compile(rf"@({NAME})(.*)", re.DOTALL)
 _IMPORTANT = re.compile(rf"!\s*({NAME})\s*$")
-_CONDITIONS = {"media": media_matches, "supports": supported, "container": container_matches}
+_CONDITIONS: dict[str, Callable[[str], bool]] = {
+    "media": media_matches,
+    "supports": supported,
+    "container": container_matches,
+}
 _DATA_URL = re.compile(r"""(?:url\()?["']?\s*data:text/css([^,]*),(.*?)["']?\)?""", re.IGNORECASE | re.DOTALL)
+# A block matters if it sets a property that can hide text, or has anything that could disguise one.
+_RELEVANT = re.compile(rf";\s*+(?:--|(?:{'|'.join(LONGHANDS)})\s*:)|[{{\\]|/\*")
+_SURELY_VALID = re.compile(PLAIN.pattern + r"(?::(?:hover|focus|active|visited|:?before|:?after))?")
 VARIABLE = re.compile(r"var\(", re.IGNORECASE)
 
 
@@ -55,33 +68,36 @@ class Cascade:
         self._by_selector: dict[str, _Rule] = {}
         self._by_element: dict[Element, list[_Rule]] = defaultdict(list)
         self._by_text: dict[tuple[str, Rank], _Rule] = {}
-        self._merged: dict[tuple[_Rule, ...], Declared] = {}
+        self._merged: dict[tuple[object, ...], Declared] = {}
         for element in sorted(document.all("style") + document.all("link"), key=lambda e: e.index):
             self._read_element(element)
 
     def declared(self, element: Element) -> Declared:
         """The winning declaration of each longhand. Elements with the same rules share one result."""
-        rules = tuple(self._by_element.get(element, ()))
-        if attributes := element.attributes:
-            if (classes := attributes.get("class")) and (css := utility_style(classes)):
-                rules += (self._attached(css, (False, False, (_UNLAYERED,), _ONE_CLASS, -1)),)
-            if css := attributes.get("style") or "":
-                rules += (self._attached(css, (False, True, (), 0, 0)),)
-        if element.tag == "dialog" or not STYLING_ATTRIBUTES.isdisjoint(attributes):
-            rules += (self._attached(default_style(element), (False, False, (), 0, 0)),)
-        if rules not in self._merged:
+        attributes = element.attributes
+        defaults = element.tag == "dialog" or not STYLING_ATTRIBUTES.isdisjoint(attributes)
+        classes = attributes.get("class")
+        own = (
+            default_style(element) if defaults else None,
+            classes and utility_style(classes),
+            attributes.get("style"),
+        )
+        key = (*own, *self._by_element.get(element, ()))
+        if (merged := self._merged.get(key)) is None:
+            attached = [self._attached(css, rank) for css, rank in zip(own, _OWN_RANKS, strict=True) if css]
+            rules = attached + self._by_element.get(element, [])
             entries = [entry for rule in rules for entry in rule.winners.values()]
             self._budget.spend(len(entries))
             entries.sort(key=itemgetter(0))
-            self._merged[rules] = {longhand: declaration for _, longhand, declaration in entries}
-        return self._merged[rules]
+            merged = self._merged[key] = {longhand: declaration for _, longhand, declaration in entries}
+        return merged
 
     def _attached(self, css: str, rank: Rank) -> _Rule:
         if (css, rank) not in self._by_text:
             self._by_text[css, rank] = rule = _Rule()
-            for item in items(css, declarations=True):
-                if item.block is None:
-                    self._declare(item.head, [(rule, rank)])
+            for head, block in items(css, declarations=True):
+                if block is None:
+                    self._declare(head, [(rule, rank)])
         return self._by_text[css, rank]
 
     def _read_element(self, element: Element) -> None:
@@ -116,19 +132,24 @@ class Cascade:
                 self._read_at_rule(head, block, selectors, layer, depth + 1)
             elif block is None:
                 self._declare(head, targets)
-            else:
-                inner = list(self._nested(comma_separated(head), selectors))
-                if any(map(self._matcher.could_match, inner)):
-                    self._read(block, inner, layer, depth + 1)
+            elif (live := self._live(head)) and _RELEVANT.search(";" + block.lower()):
+                self._read(block, self._nested(live, selectors), layer, depth + 1)
 
-    def _nested(self, selectors: list[str], parents: list[str]) -> Iterator[str]:
-        parent = f":is({','.join(parents)})" if parents else ":root"
-        for selector in selectors:
-            if parents:
-                self._budget.spend(len(parent) * (1 + selector.count("&")))
-                yield selector.replace("&", parent) if "&" in selector else f"{parent} {selector}"
-            else:
-                yield selector
+    def _live(self, head: str) -> list[str]:
+        """The selectors of a rule, less those that can neither match nor make it invalid."""
+        selectors = comma_separated(head)
+        live = [text for text in selectors if self._matcher.could_match(text)]
+        if not live or len(live) == len(selectors):
+            return live
+        kept = set(live)
+        return [text for text in selectors if text in kept or not _SURELY_VALID.fullmatch(text)]
+
+    def _nested(self, selectors: list[str], parents: list[str]) -> list[str]:
+        if not parents:
+            return selectors
+        parent = f":is({','.join(parents)})"
+        self._budget.spend(len(parent) * sum(1 + selector.count("&") for selector in selectors))
+        return [text.replace("&", parent) if "&" in text else f"{parent} {text}" for text in selectors]
 
     def _read_at_rule(
         self, head: str, block: str | None, selectors: list[str], layer: Layer, depth: int
@@ -189,8 +210,8 @@ class Cascade:
         self._budget.spend(len(targets))
         for rule, (_, inline, layer, specificity, order) in targets:
             # Importance reverses the order of layers.
-            layer = tuple(-position for position in layer) if important else layer
-            rank = (important, inline, layer, specificity, order or self._order)
+            path = tuple(-position for position in layer) if important else layer
+            rank = (important, inline, path, specificity, order or self._order)
             for longhand in (name,) if custom else LONGHANDS[name]:
                 if longhand not in rule.winners or rule.winners[longhand][0] <= rank:
                     rule.winners[longhand] = (rank, longhand, (name, value))

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from exitgate.brief.css.lengths import VIEWPORT_HEIGHT, VIEWPORT_WIDTH, pixels
 from exitgate.brief.css.syntax import space_separated
+from exitgate.brief.tags import names
 
 # A box this narrow shows no letter.
 _SLIVER = 2.0
 # Layouts nudge boxes by hundreds of pixels; text is hidden by moving it further.
 _FAR_LEFT, _FAR_UP, _FAR_AWAY = -900.0, -600.0, 3000.0
+_RESHAPING = names("position overflow-x overflow-y clip-path transform scale translate zoom text-indent")
 _CALL = re.compile(r"([\w-]+)\((.*)\)", re.DOTALL)
 _RIGHT_ANGLE = re.compile(r"-?(?:90|270)deg|-?0?\.25turn")
 
@@ -38,6 +40,11 @@ class Box:
     @property
     def positioned(self) -> bool:
         return self.values.get("position") in ("absolute", "fixed")
+
+    def is_ordinary(self) -> bool:
+        """A quick way to tell that nothing here moves, clips or shrinks the box."""
+        margins = self.values.get("margin-left", "") + self.values.get("margin-top", "")
+        return _RESHAPING.isdisjoint(self.values) and margins in ("", "0", "00", "auto0", "auto")
 
     def out_of_sight(self) -> bool:
         return self._clipped() or self._off_screen() or (not self.inline and self._collapsed())

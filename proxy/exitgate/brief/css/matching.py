@@ -8,16 +8,20 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 
 from exitgate.brief.css.budget import Budget
 from exitgate.brief.css.selectors import Compound, Selector, Test
+from exitgate.brief.css.syntax import NAME, unescape
 from exitgate.brief.dom import Document, Element
 
 _position = attrgetter("index")
-# A class or id with nothing before it that could make it optional or change its meaning.
-_LEADING = re.compile(r"[^(\[\\]*+")
-_NAMES = re.compile(r"[.#][\w\-\x80-\U0010ffff]++(?!\\)")
+# From its first bracket on, a selector may name what need not be there, as :not() does.
+_OPTIONAL = re.compile(r"[(\[](?<!\\.).*", re.DOTALL)
+_NAMES = re.compile(rf"[.#](?<!\\.){NAME}", re.DOTALL)
+_UNTOUCHED = re.compile(r":(?<!\\:)(?::|hover|focus|active|visited|before|after)")
 _OPERATORS: dict[str, Callable[[str, str], bool]] = {
     "": lambda actual, wanted: True,
     "=": lambda actual, wanted: actual == wanted,
@@ -45,27 +49,51 @@ class Matcher:
     def __init__(self, document: Document, budget: Budget) -> None:
         self._document = document
         self._budget = budget
-        self._named: dict[str, list[Element]] = defaultdict(list)
-        self._with_attribute: dict[str, list[Element]] = defaultdict(list)
         self._matches: dict[tuple[Compound, ...], list[Element]] = {}
         self._sets: dict[Test, set[Element]] = {}
-        for element in document.elements:
-            for name, value in element.attributes.items():
-                self._with_attribute[name].append(element)
-                if name == "class" and value:
-                    for word in set(self._fold(value).split()):
-                        self._named["." + word].append(element)
-                elif name == "id" and value:
-                    self._named["#" + self._fold(value)].append(element)
+        self._pools: dict[tuple[str, str], list[Element]] = {}
+
+    @cached_property
+    def _named(self) -> dict[str, list[list[Element]]]:
+        """For each ".class" and "#id", its elements, in groups that have the same attribute."""
+        named = defaultdict(list)
+        for sign, attribute in ((".", "class"), ("#", "id")):
+            groups = defaultdict(list)
+            for element in self._document.elements:
+                if value := element.attributes.get(attribute):
+                    groups[value].append(element)
+            for value, group in groups.items():
+                for name in set(self._fold(value).split()) if sign == "." else [self._fold(value)]:
+                    named[sign + name].append(group)
+        return dict(named)
+
+    def _having(self, sign: str, name: str) -> list[Element]:
+        if (sign, name) not in self._pools:
+            if sign == "[":
+                self._budget.spend(len(self._document.elements))
+                pool = [element for element in self._document.elements if name in element.attributes]
+            else:
+                pool = sorted(chain(*self._named.get(sign + self._fold(name), [])), key=_position)
+            self._pools[sign, name] = pool
+        return self._pools[sign, name]
+
+    @cached_property
+    def _attribute_names(self) -> set[str]:
+        return set(chain.from_iterable([element.attributes for element in self._document.elements]))
 
     def _fold(self, name: str) -> str:
         return name.lower() if self._document.quirks else name
 
     def could_match(self, selector: str) -> bool:
-        """False if the text of a selector asks for a class or an id that the page lacks."""
-        leading = _LEADING.match(selector)
-        end = leading.end() + 1 if leading else 0
-        return all(map(self._named.__contains__, _NAMES.findall(self._fold(selector[:end]))))
+        """False if a selector, still as text, asks for an interaction, or for a name that the page lacks."""
+        if "(" in selector or "[" in selector:
+            selector = _OPTIONAL.sub("", selector)
+        names = _NAMES.findall(selector.lower() if self._document.quirks else selector)
+        named = self._named
+        for name in names:
+            if name not in named and ("\\" not in name or self._fold(unescape(name)) not in named):
+                return False
+        return ":" not in selector or not _UNTOUCHED.search(selector)
 
     def select(self, selector: Selector) -> list[Element]:
         """The matches, in document order."""
@@ -81,8 +109,8 @@ class Matcher:
         return found
 
     def _step(self, before: list[Element], compound: Compound) -> list[Element]:
-        pools = [self._pool(test) for test in compound.tests]
-        pool = min(pools, key=len)
+        pools = list(map(self._pool, compound.tests))
+        pool = min(pools, key=len) if len(pools) > 1 else pools[0]
         found = self._related(before, compound.combinator, pool) if before and pool else pool
         for test, own_pool in zip(compound.tests, pools, strict=True):
             if found and not (own_pool is pool and test.kind in ("tag", ".", "#")):
@@ -95,10 +123,10 @@ class Matcher:
         match test.kind:
             case "tag":
                 return self._document.all(test.name)
-            case "." | "#":
-                return self._named.get(test.kind + self._fold(test.name), [])
-            case "[":
-                return self._with_attribute.get(test.name, [])
+            case "[" if test.name not in self._attribute_names:
+                return []
+            case "." | "#" | "[":
+                return self._having(test.kind, test.name)
             case "is":
                 key = (Compound("is", (test,)),)
                 if key not in self._matches:
@@ -130,6 +158,10 @@ class Matcher:
     def _predicate(self, test: Test) -> Callable[[Element], bool]:
         if test.kind in _STATES:
             return _STATES[test.kind]
+        if test == Test("nth-child", offset=1):
+            return lambda e: e.parent is None or e.index == e.parent.index + 1
+        if test == Test("nth-last-child", offset=1):
+            return lambda e: e.parent is None or e.end == e.parent.end
         if test.kind == "[":
             fold = str.lower if test.ignore_case or test.name == "type" else str
             compare, wanted = _OPERATORS[test.operator], fold(test.value)

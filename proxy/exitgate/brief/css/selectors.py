@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from exitgate.brief.css.budget import check_nesting
@@ -14,6 +15,9 @@ _TOKEN = re.compile(
     rf"\s*+(?P<combinator>[>+~])\s*+|(?P<space>\s++)|(?P<sign>\.|#|::?|)(?P<name>{NAME})|(?:\*\|)?\*|\[",
     re.DOTALL,
 )
+_PLAIN_NAMES = r"(?:[.#]?[a-zA-Z_][\w-]*+)++"
+PLAIN = re.compile(rf"{_PLAIN_NAMES}(?:(?:\s*+[>+~]\s*+|\s++){_PLAIN_NAMES})*+")
+_PLAIN_COMPOUND = re.compile(r"\s*([>+~]?)\s*([^\s>+~]+)")
 _ATTRIBUTE = re.compile(rf"\s*({NAME})\s*(?:([~|^$*]?=)\s*({STRING}|{NAME})\s*([iIsS])?\s*)?", re.DOTALL)
 _NTH = re.compile(r"(?:([+-]?)(\d{0,9})n)?([+-]?\d{1,9})?")
 _LOGICAL = {"not": "not", "is": "is", "where": "is", "-webkit-any": "is", "has": "has"}
@@ -62,8 +66,11 @@ class Selector(NamedTuple):
     specificity: int
 
 
+@lru_cache(maxsize=2048)
 def parse_selector(text: str, depth: int = 0, *, relative: bool = False) -> Selector:
     check_nesting(depth)
+    if PLAIN.fullmatch(text):
+        return _plain(text)
     compounds: list[Compound] = []
     tests: list[Test] = []
     combinator, specificity, position = " ", 0, 0
@@ -84,6 +91,19 @@ def parse_selector(text: str, depth: int = 0, *, relative: bool = False) -> Sele
     if not tests:
         raise InvalidSelector
     return Selector((*compounds, Compound(combinator, tuple(tests))), specificity)
+
+
+def _plain(text: str) -> Selector:
+    """Most selectors are only names and combinators, and are made of compounds that many others share."""
+    parts = [_plain_compound(*part) for part in _PLAIN_COMPOUND.findall(text)]
+    return Selector(tuple([compound for compound, _ in parts]), sum([weight for _, weight in parts]))
+
+
+@lru_cache(maxsize=4096)
+def _plain_compound(combinator: str, text: str) -> tuple[Compound, int]:
+    simples = [_simple(token, 0) for token in _TOKEN.finditer(text)]
+    tests = tuple([tests[0] for tests, _, _ in simples])
+    return Compound(combinator or " ", tests), sum([weight for _, weight, _ in simples])
 
 
 def _simple(token: re.Match[str], depth: int) -> tuple[list[Test], int, int]:

@@ -43,6 +43,13 @@ class Style:
     """Nothing inside can be seen, whatever its own style."""
     shows_text: bool = True
 
+    def child(self, *, block: bool) -> Style:
+        """What an element with no declarations inherits."""
+        return Style(
+            self.variables, self.ink, self.backdrop, {}, self.fill, self.font_size, self.scale, self.opacity,
+            self.visible, self.indented_away, self.outlined, self.keeps_spaces, block,
+        )  # fmt: skip
+
     def is_legible(self) -> bool:
         if not self.visible or self.indented_away or self.font_size * self.scale < MIN_FONT_SIZE:
             return False
@@ -60,6 +67,7 @@ class Styles:
         self._budget = Budget()
         self._cascade = Cascade(document, self._budget)
         self._rem = DEFAULT_FONT_SIZE
+        self._unveiled = False
         self._shared: dict[tuple[Style, int, bool, bool], Style] = {}
         ink = None if self._cascade.lacks_sheets else BLACK
         self.initial = Style(Variables({}, None, self._budget), ink, WHITE, {})
@@ -72,10 +80,28 @@ class Styles:
             style = self._shared[key] = self._compute(declared, parent, block=key[2], link=link)
         if element.parent is None:
             self._rem = style.font_size
+        if element.tag in ("html", "body") and (style.removed or not style.shows_text):
+            return self._whole_page(style)
         if not style.shows_text and style.backdrop and self._over_picture(element):
             style = replace(style, backdrop=None)
             style.shows_text = style.is_legible()
         return style
+
+    def _whole_page(self, style: Style) -> Style:
+        """No page is meant to be blank, so a sheet that we lack must set the size or the backdrop."""
+        style = replace(style)
+        if self._cascade.lacks_sheets:
+            style.font_size = style.font_size if style.font_size >= MIN_FONT_SIZE else DEFAULT_FONT_SIZE
+            style.backdrop = None if style.backdrop == WHITE else style.backdrop
+        if self._unveiled:
+            style.removed, style.visible, style.opacity, style.scale = False, True, 1.0, 1.0
+        style.shows_text = style.is_legible()
+        return style
+
+    def unveil(self) -> bool:
+        """Stop the root from hiding the page, if a script or a linked sheet could be about to show it."""
+        self._unveiled = self._cascade.lacks_sheets or bool(self._document.all("script"))
+        return self._unveiled
 
     def _over_picture(self, element: Element) -> bool:
         """Whether the element may lie on a picture or a panel beside it, as a caption on a banner does."""
@@ -103,7 +129,7 @@ class Styles:
         if not declared and not parent.values and block == parent.block and not link:
             return parent
         self._budget.spend(len(declared))
-        style = replace(parent, block=block)
+        style = parent.child(block=block)
         if own := {name: value for name, (_, value) in declared.items() if name.startswith("--")}:
             style.variables = Variables(own, parent.variables, self._budget)
         style.values = values = self._values(declared, style.variables, parent)
@@ -159,11 +185,14 @@ class Styles:
             return
         if "visibility" in values:
             style.visible = values["visibility"] == "visible"
-        style.scale *= box.scale()
         style.opacity *= _opacity(values)
+        style.removed = style.removed or style.opacity < MIN_OPACITY
+        if style.removed or box.is_ordinary():
+            return
+        style.scale *= box.scale()
         if (indented := box.indents_away()) is not None:
             style.indented_away = indented
-        style.removed = style.removed or style.opacity < MIN_OPACITY or box.out_of_sight()
+        style.removed = box.out_of_sight()
 
     def _fades_in(self, values: dict[str, str]) -> bool:
         mode = values.get("animation-fill-mode", "")

@@ -6,11 +6,10 @@ the rest of the conversion, so blocks stay text here until somebody wants them.
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
 ESCAPE = r"\\(?:[0-9a-fA-F]{1,6}\s?|.)"
-NAME = rf"(?:[\w\-\x80-\U0010ffff]++|{ESCAPE})++"
+NAME = rf"(?:[a-zA-Z0-9_\-\x80-\U0010ffff]++|{ESCAPE})++"
 _COMMENT = r"/\*.*?(?:\*/|\Z)"
 _URL = r"""(?<=[uU][rR][lL])\((?!\s*+["'])(?:[^)\\]++|\\.)*+\)?"""
 _OPAQUE = rf"{STRING}|{_COMMENT}|{_URL}|\\.?|/"
@@ -21,38 +20,47 @@ _SKIP = {
     separator: re.compile(rf"(?:{_PLAIN % separator}|{_OPAQUE}|{_SIMPLE_GROUP})*+", re.DOTALL).match
     for separator in ("", ";", ",")
 }
+_NESTS = re.compile(r"""[({\["'\\]""")
 _CLOSERS = {"{": "}", "(": ")", "[": "]"}
 _COMMENTS = re.compile(rf"({STRING}|{_URL}|\\.)|{_COMMENT}", re.DOTALL)
 _ESCAPES = re.compile(ESCAPE, re.DOTALL)
 _SPACE = re.compile(rf"(?:\s++|<!--|-->|{_COMMENT})*+", re.DOTALL)
 
 
-class Item(NamedTuple):
-    """A rule, or with no block, a declaration or an at-rule such as @import."""
+# Most rules need no stack, and most blocks have no semicolon but those between their declarations.
+_FLAT_RULE = re.compile(
+    rf"""\s*+((?:[^{{}}()\[\]"'\\/;@<-]++|-(?!->)|\\.|{_SIMPLE_GROUP})*+)"""
+    rf"\{{((?:{_PLAIN % ''}|{_OPAQUE}|{_SIMPLE_GROUP})*+)\}}",
+    re.DOTALL,
+)
+_INTRICATE = re.compile(r"""[{\["'\\@]|/\*|\((?![^();]*\))""")
 
-    head: str
-    block: str | None
+type Item = tuple[str, str | None]
+"""The head and the block of a rule. A declaration, or an at-rule such as @import, has no block."""
 
 
 def items(css: str, *, declarations: bool) -> Iterator[Item]:
     """The parts of a sheet, or of a block where `declarations` can stand among the rules."""
+    if declarations and not _INTRICATE.search(css):
+        yield from [(text, None) for text in css.split(";") if text]
+        return
     position = 0
-    while (position := _after_space(css, position)) < len(css):
-        separator = ";" if declarations or css[position] == "@" else ""
+    while position < len(css):
+        if flat := _FLAT_RULE.match(css, position):
+            position = flat.end()
+            yield flat[1], flat[2]
+            continue
+        space = _SPACE.match(css, position)
+        position = space.end() if space else position
+        separator = ";" if declarations or css.startswith("@", position) else ""
         stop = find(css, position, separator, "{" + separator)
-        head = without_comments(css[position:stop])
-        if css[stop : stop + 1] == "{":
-            end = find(css, stop + 1, "", "}")
-            yield Item(head, css[stop + 1 : end])
-            stop = end
-        else:
-            yield Item(head, None)
+        head, block = without_comments(css[position:stop]), None
+        if css.startswith("{", stop):
+            start, stop = stop + 1, find(css, stop + 1, "", "}")
+            block = css[start:stop]
+        if head or block:
+            yield head, block
         position = stop + 1
-
-
-def _after_space(css: str, position: int) -> int:
-    match = _SPACE.match(css, position)
-    return match.end() if match else position
 
 
 def find(css: str, position: int, separator: str, stops: str) -> int:
@@ -73,6 +81,8 @@ def find(css: str, position: int, separator: str, stops: str) -> int:
 def comma_separated(css: str) -> list[str]:
     if "," not in css:
         return [css.strip()]
+    if not _NESTS.search(css):
+        return [part.strip() for part in css.split(",")]
     parts, position = [], 0
     while position <= len(css):
         stop = find(css, position, ",", ",")

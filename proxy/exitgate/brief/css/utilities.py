@@ -24,11 +24,16 @@ _OTHER = {
     "scale-0": "scale:0",
 }
 # Tailwind's and Bootstrap's prefixes, for the widths that a desktop screen reaches.
-_WIDTHS = ("sm", "md", "lg", "xl")
-_RESPONSIVE = re.compile(
-    r"(?:d-(sm|md|lg|xl)-|(sm|md|lg|xl):!?)"
-    r"(none|hidden|sr-only|invisible|not-sr-only|visible|opacity-100|block|inline.*|flex|grid|table.*|contents)"
-)
+_RESPONSIVE = {
+    spelling.format(width, name): (order, name in ("none", "hidden", "sr-only", "invisible"))
+    for order, width in enumerate(("sm", "md", "lg", "xl"))
+    for spelling in ("d-{}-{}", "{}:{}", "{}:!{}")
+    for name in names(
+        "none hidden sr-only invisible not-sr-only visible opacity-100 block inline inline-block inline-flex "
+        "flex grid table table-cell table-row contents"
+    )
+}
+_KNOWN = frozenset({*_HIDING, *_OTHER, *_RESPONSIVE, "text-transparent", "overflow-hidden"})
 _ATTRIBUTES = {"bgcolor": "background-color", "color": "color", "text": "color"}
 _HEXADECIMAL = re.compile(r"[0-9a-fA-F]{3}|[0-9a-fA-F]{6}")
 _HONOURED_ON = {"bgcolor": names("body table tbody tr td th"), "color": names("font"), "text": names("body")}
@@ -54,9 +59,11 @@ def default_style(element: Element) -> str:
 def utility_style(class_attribute: str) -> str:
     """What well-known classes would do if the linked sheet that defines them had been loaded."""
     classes = class_attribute.lower().split()
-    variants = filter(None, map(_RESPONSIVE.fullmatch, classes))
-    if widest := max(variants, key=lambda match: _WIDTHS.index(match[1] or match[2]), default=None):
-        return "display:none" if widest[3] in ("none", "hidden", "sr-only", "invisible") else ""
+    if _KNOWN.isdisjoint(classes):
+        return ""
+    variants = [_RESPONSIVE[name] for name in classes if name in _RESPONSIVE]
+    if variants:
+        return "display:none" if max(variants)[1] else ""
     if not _HIDING.isdisjoint(classes):
         return "display:none"
     if "text-transparent" in classes and "bg-clip-text" not in classes:

@@ -69,26 +69,36 @@ _DESCRIBES = re.compile(
 _BODY = re.compile(r"(?:article|post|entry|story)[-_]*(?:body|content|text)(?!\S)", re.IGNORECASE)
 
 
-def declared_role(element: Element) -> Role:
-    """The role by tag and ARIA, which authors seldom get wrong."""
-    return max(_TAGS.get(element.tag, Role.NONE), _ARIA.get(element.get("role"), Role.NONE))
+def role_of(element: Element) -> Role:
+    attributes = element.attributes
+    return _role(element.tag, attributes.get("role"), attributes.get("class"), attributes.get("id"))
 
 
-def named_role(element: Element) -> Role:
-    """The role by class and id, which is only a hint."""
-    role = _named(element.get("class"))
+def is_declared(element: Element) -> bool:
+    """Whether the role comes from a tag or ARIA, which authors seldom get wrong. Names are only hints."""
+    return element.tag in _TAGS or element.get("role") in _ARIA
+
+
+@lru_cache(maxsize=8192)
+def _role(tag: str, aria: str | None, classes: str | None, name: str | None) -> Role:
+    role = max(_TAGS.get(tag, Role.NONE), _ARIA.get(aria or "", Role.NONE), _named(classes or ""))
     # The ids of headings and sections are made from their titles, so they name a topic.
-    if element.tag in ("div", "ul", "ol", "form", "td") and "section" not in element.get("class").split():
-        return max(role, _named(element.get("id")))
+    if name and tag in ("div", "ul", "ol", "form", "td") and classes != "section":
+        return max(role, _named(name))
     return role
 
 
 @lru_cache(maxsize=8192)
 def _named(classes: str) -> Role:
-    # Blog engines add a post's author, tags and format to its classes, and a BEM modifier is only a variant.
-    named = [] if "hentry" in classes else [name.partition("--")[0] for name in classes.split()]
-    words = (word for name in named if not _DESCRIBES.search(name) for word in _WORD.findall(name))
-    return max((_WORDS.get(word.lower(), Role.NONE) for word in words), default=Role.NONE)
+    # Blog engines add a post's author, tags and format to its classes.
+    return Role.NONE if "hentry" in classes else max(map(_by_words, classes.split()), default=Role.NONE)
+
+
+@lru_cache(maxsize=8192)
+def _by_words(name: str) -> Role:
+    # What follows "--" in BEM is only a variant.
+    words = [] if _DESCRIBES.search(name) else _WORD.findall(name.partition("--")[0])
+    return max([_WORDS.get(word.lower(), Role.NONE) for word in words], default=Role.NONE)
 
 
 def is_article_body(element: Element) -> bool:

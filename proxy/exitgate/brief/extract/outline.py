@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate, islice, takewhile
+from itertools import accumulate, islice
+from operator import attrgetter
 
 from exitgate.brief.dom import Element
-from exitgate.brief.extract.furniture import Role, declared_role, named_role
+from exitgate.brief.extract.furniture import Role, is_declared, role_of
 from exitgate.brief.tags import CELLS, HEADINGS
 from exitgate.brief.visible import Block, View
 
@@ -15,7 +16,7 @@ from exitgate.brief.visible import Block, View
 _LABEL_SIZE = 40
 _WORD = re.compile(r"\w+")
 _SENTENCE_END = re.compile(r"""[.!?:…。！？।؟]["'”’»)\]]*$""")
-_THREAD = re.compile(r'(?:schema\.org/|")(?:DiscussionForumPosting|QAPage)\b')
+_THREAD = re.compile(r"DiscussionForumPosting|QAPage")
 
 type Total = Callable[[Element], float]
 
@@ -71,7 +72,7 @@ class Outline:
         self.headline = self._headline(titles[0].own_text() if titles else "")
         self.title = titles[0].own_text() if titles else self.headline.text if self.headline else ""
         self.size = self.total(lambda passage: passage.size)
-        self.branches = [element for element in self.document.elements if self.size(element)]
+        self.branches = self._branches()
         """The elements that hold any block, in document order."""
         self._mark_furniture()
         self.is_thread = self._is_thread()
@@ -79,6 +80,15 @@ class Outline:
             self._mark_furniture(Role.COMMENTS)
         self.content_size = sum(p.size * (1 - p.linked) for p in self.passages if p.role is not Role.CHROME)
         """The size of the text that is neither a link nor the same on every page."""
+
+    def _branches(self) -> list[Element]:
+        found: set[Element] = set()
+        for passage in self.passages:
+            element: Element | None = passage.element
+            while element is not None and element not in found:
+                found.add(element)
+                element = element.parent
+        return sorted(found, key=attrgetter("index"))
 
     def total(self, measure: Callable[[Passage], float]) -> Total:
         """A function that sums `measure` over the passages inside any element, in constant time."""
@@ -116,26 +126,27 @@ class Outline:
             passage.role = roles[passage.element] or _inline_role(passage.block)
 
     def _claims(self) -> dict[Element, Role]:
-        claims = {}
-        in_content: set[Element | None] = set()
-        for element in self.branches:
-            if element.tag in ("main", "article", "section") or element.parent in in_content:
-                in_content.add(element)
-            if (element.tag == "header" and element not in in_content) or element in self.view.pinned:
-                claims[element] = Role.CHROME
-            elif element.tag not in ("html", "body", "main"):
-                # Some frameworks wrap the whole page in a form, so only a small one is a control.
-                form = Role.DETAIL if element.tag == "form" and self.size(element) < 600 else Role.NONE
-                claims[element] = max(declared_role(element), named_role(element), form)
-        return {element: role for element, role in claims.items() if role}
+        claims = {element: role for element in self.branches if (role := role_of(element))}
+        for form in self.document.all("form"):
+            # Some frameworks wrap the whole page in a form, so only a small one is a control.
+            if 0 < self.size(form) < 600:
+                claims.setdefault(form, Role.DETAIL)
+        for header in self.document.all("header"):
+            if not any(outer.tag in ("main", "article", "section") for outer in islice(header.lineage(), 32)):
+                claims[header] = Role.CHROME
+        claims |= dict.fromkeys(self.view.pinned, Role.CHROME)
+        return {element: role for element, role in claims.items() if element.tag not in ("html", "body")}
 
     def _credible(self, claims: dict[Element, Role]) -> dict[Element, Role]:
         """A name such as "sidebar-left" may describe the wrapper of the whole page, or each of its items."""
         weight = self.total(lambda passage: passage.prose + passage.size / 10)
-        shares: dict[tuple[str, str], float] = defaultdict(float)
+        kinds: dict[tuple[str, str], float] = defaultdict(float)
         for element in claims:
-            shares[element.tag, element.get("class")] += weight(element) / weight(self.root)
-        mains = [main for main in self.document.all("main") if self.size(main)][:1]
+            kinds[element.tag, element.get("class")] += weight(element)
+        mains = [e for e in self.branches if e.tag == "main" or e.attributes.get("role") == "main"][:1]
+        # However long the menus are, they must not make the content look like a small part of the page.
+        whole = weight(self.root)
+        inner = [weight(main) for main in mains if weight(main) > whole / 5]
 
         def credible(element: Element, role: Role) -> bool:
             if any(map(element.holds, mains)):
@@ -144,9 +155,11 @@ class Outline:
                 # A headline that is all link is usually the site's name.
                 if self.headline.linked < 1 and element.tag == "header":
                     return False
-                return weight(element) < weight(self.root) * (0.05 if self.headline.linked < 1 else 0.3)
-            certain = role is Role.COMMENTS or element.tag in ("footer", "nav")
-            return certain or shares[element.tag, element.get("class")] < 0.5
+                return weight(element) < whole * (0.05 if self.headline.linked < 1 else 0.3)
+            if role is Role.COMMENTS or (element.tag in ("footer", "nav") and weight(element) < 5000):
+                return True
+            in_main = inner and mains[0].holds(element) and not is_declared(element)
+            return kinds[element.tag, element.get("class")] < (inner[0] if in_main else whole) / 2
 
         return {element: role for element, role in claims.items() if credible(element, role)}
 
@@ -155,7 +168,8 @@ class Outline:
         marked = (
             script.own_text() for script in self.document.all("script") if "ld+json" in script.get("type")
         )
-        if any(map(_THREAD.search, marked)) or any(_THREAD.search(e.get("itemtype")) for e in self.branches):
+        typed = [element.get("itemtype") for element in self.branches if "itemtype" in element.attributes]
+        if any(map(_THREAD.search, [*marked, *typed])):
             return True
         own = sum(passage.prose for passage in self.passages if not passage.role)
         return own < 300 and sum(p.prose for p in self.passages if p.role is Role.COMMENTS) > own
@@ -166,7 +180,15 @@ def _inline_role(block: Block) -> Role:
     if block.preformatted:
         return Role.NONE
     for span in block.spans:
-        wrappers = takewhile(lambda outer: outer is not block.element, islice(span.element.lineage(), 3))
-        if not span.text.isspace() and not any(declared_role(e) or named_role(e) for e in wrappers):
+        if span.text.isspace():
+            continue
+        element: Element | None = span.element
+        for _ in range(3):
+            if element is None or element is block.element:
+                return Role.NONE
+            if role_of(element):
+                break
+            element = element.parent
+        else:
             return Role.NONE
     return Role.DETAIL

@@ -7,7 +7,7 @@ from html import unescape
 from exitgate.brief.dom import Document, parse_html
 from exitgate.brief.extract.content import main_content
 from exitgate.brief.extract.outline import Outline
-from exitgate.brief.extract.shell import is_shell
+from exitgate.brief.extract.shell import asks_for_scripts, is_shell
 from exitgate.brief.formats.reading import Reading
 from exitgate.brief.formats.text import json_text
 from exitgate.brief.links import links
@@ -15,11 +15,12 @@ from exitgate.brief.markdown.writer import write
 from exitgate.brief.tags import VOID, names
 from exitgate.brief.visible import View, text_of, view
 
-# A page with less text than this, in characters, has "little else" than its <noscript>.
-_LITTLE = 200
+# In characters: <noscript> is read where the page has little else, and only if it is substantial.
+_LITTLE, _SUBSTANTIAL = 500, 200
 _SELF_CLOSING = re.compile(r"<([a-zA-Z][\w:-]*+)([^<>]*+)(?<=/)>")
 _CDATA = re.compile(r"<!\[CDATA\[(.*?)(?:\]\]>|\Z)", re.DOTALL)
 _TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
+_ADDRESSES = ("https://", "http://", "data:image/", "/")
 _MECHANICAL = names("class style d points viewBox transform srcset sizes data-srcset src href rel media")
 
 
@@ -56,22 +57,26 @@ def xhtml_as_html(xhtml: str) -> str:
 
 def _fallback(html: str, outline: Outline) -> Outline | None:
     """The page as it looks with scripts off, if that is the only way that it says anything."""
-    offered = sum(len(_TAG.sub("", tag.own_text()).strip()) for tag in outline.document.all("noscript"))
-    if outline.content_size >= _LITTLE or offered < _LITTLE:
+    if outline.content_size >= _LITTLE:
+        return None
+    offered = " ".join(
+        _TAG.sub(" ", " ".join(tag.own_text() for tag in outline.document.all("noscript"))).split()
+    )
+    is_notice = len(offered) < 2 * _LITTLE and asks_for_scripts(offered)
+    if is_notice or len(offered) < max(_SUBSTANTIAL, 4 * outline.content_size):
         return None
     fallback = Outline(view(parse_html(html, scripting=False), scripting=False))
     return fallback if fallback.content_size > outline.content_size else None
 
 
 def _findings(seen: View) -> dict[str, int]:
-    return {"HIDDEN_TEXT": sum(1 for pieces in seen.hidden if "".join(pieces).strip())}
+    return {"HIDDEN_TEXT": len(seen.hidden)}
 
 
 def _everything_said(seen: View) -> Iterator[str]:
-    yield from (block.text for block in seen.blocks)
-    yield from map("".join, seen.hidden)
+    yield from [block.text for block in seen.blocks + seen.hidden]
     yield from seen.document.comments
-    yield from (text_of(element) for element in seen.unread if element.tag not in ("noscript", "template"))
+    yield from [text_of(e) for e in seen.unread if e.children and e.tag not in ("noscript", "template")]
     for element in seen.document.all("noscript") + seen.document.all("template"):
         yield unescape(_TAG.sub(" ", element.own_text()))
     for script in seen.document.all("script"):
@@ -81,8 +86,10 @@ def _everything_said(seen: View) -> Iterator[str]:
     yield from _attribute_values(seen.document)
 
 
-def _attribute_values(document: Document) -> Iterator[str]:
-    for element in document.elements:
-        for name, value in element.attributes.items():
-            if value and len(value) > 15 and name not in _MECHANICAL:
-                yield value
+def _attribute_values(document: Document) -> list[str]:
+    return [
+        value
+        for element in document.elements
+        for name, value in element.attributes.items()
+        if name not in _MECHANICAL and value and len(value) > 15 and not value.startswith(_ADDRESSES)
+    ]

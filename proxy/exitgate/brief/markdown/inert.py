@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from exitgate.brief.invisible import strip_invisible
 
 # Every link, image and definition needs "](", "]:" or "![", and all HTML needs "<" before a name.
-_SYNTAX = re.compile(r"\\(?![^\W_]| )|`|<(?![\s=])|(?<=\])[(:]|(?<=!)\[|&(?=#?\w+;)")
+_SYNTAX = re.compile(r"\\(?![^\W_]| )|`|<(?!\s)|\((?<=\]\()|:(?<=\]:)|\[(?<=!\[)|&(?=#?\w+;)")
 # Not every renderer honours a backslash before these.
 _ENTITIES = {"<": "&lt;", "&": "&amp;"}
 _BLOCK_MARKER = re.compile(r"^( *)(#{1,6}(?!\S)|>|~~~|[-=_*]{3,} *$)", re.MULTILINE)
@@ -26,7 +26,7 @@ def escape_lines(markdown: str) -> str:
 
 def one_line(text: str, limit: int) -> str:
     """Raw `text` as a title or a label."""
-    words = " ".join(strip_invisible(text[: limit * 20])[0].split())
+    words = " ".join(strip_invisible(" ".join(text.split())[: limit * 20])[0].split())
     return escape(words[:limit])[:limit].rstrip("\\ ")
 
 

@@ -9,8 +9,7 @@ from exitgate.brief.markdown.inert import Listing, code_span, escape
 from exitgate.brief.tags import names
 from exitgate.brief.visible import Block, Span
 
-_SPACES = re.compile(r"[^\S\n]{2,}|[^\S\n ]")
-_LINE_ENDS = re.compile(r" ?\n[ \n]*")
+_BLANK_LINES = re.compile(r"\n{3,}")
 _LANGUAGE = re.compile(r"\b(?:language|lang|highlight|highlight-source)-([\w+#]+)")
 # A class is an attribute, which no reader sees, so it can only choose among fixed names.
 _LANGUAGES = names(
@@ -26,13 +25,13 @@ def inline(block: Block) -> str:
     runs = [(code and not text.isspace(), text) for code, text in runs if text]
     pieces = []
     for code, group in groupby(runs, key=itemgetter(0)):
-        text = _SPACES.sub(" ", "".join(map(itemgetter(1), group)))
+        text = "".join(map(itemgetter(1), group))
         if code:
             pieces += [" " * text[0].isspace(), code_span(" ".join(text.split())), " " * text[-1].isspace()]
         else:
             pieces.append(escape(text))
-    markdown = _SPACES.sub(" ", "".join(pieces)).strip()
-    return _LINE_ENDS.sub(lambda ends: "\n" * min(2, ends[0].count("\n")), markdown)
+    lines = [" ".join(line.split()) for line in "".join(pieces).strip().split("\n")]
+    return lines[0] if len(lines) == 1 else _BLANK_LINES.sub("\n\n", "\n".join(lines))
 
 
 def _clean(spans: list[Span]) -> str:
