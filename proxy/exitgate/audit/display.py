@@ -99,12 +99,13 @@ def report_text(report: Report) -> str:
     ]
     if report.omitted:
         lines.append(f"… and {report.omitted:,} more")
+    files = "one file" if report.files == 1 else f"{report.files:,} files"
     lines += [""] if lines else []
     lines.append("Chain heads (writer, record, hash):")
     lines += [f"  {head.writer}  {head.seq:>9}  {head.hash}" for head in report.heads]
     lines += [
         "Only an outside copy shows a cut-off tail: keep `--json` elsewhere, and pass it to `--heads`.",
         "",
-        f"{'Intact' if report.ok else 'NOT INTACT'}: {report.records:,} records in {report.files:,} files.",
+        f"{'Intact' if report.ok else 'NOT INTACT'}: {report.records:,} records in {files}.",
     ]
     return "\n".join(lines)
