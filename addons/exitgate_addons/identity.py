@@ -29,7 +29,7 @@ class Identity:
 
     def requestheaders(self, flow: Flow) -> Awaitable[None] | None:
         if flow.credential is None:
-            flow.client = identify_source(self._gate.policy, flow.source)
+            flow.client = self._by_source(flow)
             return None
         return self._by_grant(flow, flow.credential)
 
@@ -37,7 +37,7 @@ class Identity:
 
     def recheck(self, flow: Flow) -> None:
         if flow.credential is None:
-            flow.client = identify_source(self._gate.policy, flow.source)
+            flow.client = self._by_source(flow)
         else:
             flow.client = self._holder(_claims(flow.credential, self._gate.grant_keys))
 
@@ -51,6 +51,13 @@ class Identity:
     @property
     def _stale(self) -> bool:
         return time.monotonic() - self._read_at > RIDE_OUT_SECONDS
+
+    def _by_source(self, flow: Flow) -> Client:
+        policy, settings = self._gate.policy, self._gate.settings
+        if settings.client or settings.profile:
+            profile = policy.profiles[settings.profile] if settings.profile else policy.default
+            return Client(settings.client or str(flow.source), profile)
+        return identify_source(policy, flow.source)
 
     async def _by_grant(self, flow: Flow, credential: str) -> None:
         claims = _claims(credential, self._gate.grant_keys)

@@ -5,19 +5,18 @@ import logging
 import math
 import os
 import signal
-import socket
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import urlsplit
 
 import typer
 
 from exitgate.brief.child import Allowance, Converter
 from exitgate.cli.options import StateOption, StoreOption, state_at
-from exitgate.errors import ExitgateError
+from exitgate.config.settings import Endpoint
+from exitgate.launch.listen import endpoint_of, listen
 from exitgate.policy.units import format_duration, format_size, parse_duration, parse_size
 from exitgate.store import open_captures
 from exitgate.store.captures import Captures, Limits
@@ -144,18 +143,11 @@ def _serve_admin(address: str, ready: Callable[[], bool]) -> Callable[[], None]:
     """Start the admin server, and return what stops it."""
     from exitgate.admin.server import AdminServer
 
-    try:
-        parts = urlsplit(f"//{address}")
-        if not parts.hostname or parts.port is None:
-            raise ValueError("write HOST:PORT")
-        family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
-        listener = socket.create_server((parts.hostname, parts.port), family=family)
-    except (OSError, ValueError) as error:
-        raise ExitgateError(f"cannot listen on --admin {address}: {error}") from None
+    listener = listen(Endpoint.parse(address, "--admin"), "--admin")
     shared = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
     server = AdminServer(
         listener, ready=ready, metrics_dir=Path(shared) if shared else None, ui=None, token=None
     )
     server.start()
-    log.info("admin port at %s:%d", address.rpartition(":")[0], listener.getsockname()[1])
+    log.info("admin port at %s", endpoint_of(listener))
     return server.close

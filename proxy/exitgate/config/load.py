@@ -11,6 +11,7 @@ from exitgate.config.source import Location, PolicyError, Source
 from exitgate.config.textfile import read_text
 from exitgate.errors import ExitgateError
 from exitgate.policy.document import DEFAULT_PROFILE, Document, Permissions, SecretRule
+from exitgate.policy.fields import did_you_mean
 from exitgate.policy.index import HostIndex
 from exitgate.policy.model import Allow, Deny, Policy, Profile, Secret
 from exitgate.policy.names import HostPattern
@@ -55,11 +56,13 @@ class Loader:
         *,
         with_secrets: bool,
         observe: bool,
+        allow_in: str = DEFAULT_PROFILE,
         before_reading: Callable[[Path], None] = lambda _: None,
     ) -> None:
         self._before_reading = before_reading
         self._path = path
         self._allow = allow
+        self._allow_in = allow_in
         self._with_secrets = with_secrets
         self._observe = observe
         self._digest = hashlib.sha256()
@@ -75,6 +78,10 @@ class Loader:
         profiles = {DEFAULT_PROFILE: default}
         for name, section in document.profiles.items():
             profiles[name] = self._profile(name, section, ("profiles", name), default)
+        if self._allow_in not in profiles:
+            raise PolicyError(
+                f"the policy has no profile {self._allow_in!r}: {did_you_mean(self._allow_in, profiles)}"
+            )
         sources = HostIndex(
             (HostPattern(str(network), network), profiles[name])
             for name, section in document.profiles.items()
@@ -110,7 +117,7 @@ class Loader:
         self, section: Permissions, at: Location, prefix: str
     ) -> Iterator[tuple[AllowRule, str, str]]:
         """Yield the rules in the order of their precedence, each with its origin and its place."""
-        for text in () if at else self._allow:
+        for text in self._allow if (at[-1] if at else DEFAULT_PROFILE) == self._allow_in else ():
             rule = parse_rule(text, AllowRule)
             self._note(rule.model_dump_json())
             yield rule, "--allow", "--allow"

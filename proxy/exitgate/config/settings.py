@@ -74,6 +74,9 @@ class Settings:
     allow: tuple[str, ...] = ()
     observe: bool = False
     """Observe whatever the policy's mode is."""
+    client: str | None = None
+    profile: str | None = None
+    """A private gate serves one client: every request without a grant gets this name and this profile."""
     dns: tuple[Endpoint, ...] = ()
     upstream_ca: Path | None = None
     upstream_proxy: ParentProxy | None = None

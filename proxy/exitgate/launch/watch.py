@@ -6,6 +6,7 @@ from exitgate.config.keys import read_public_keys
 from exitgate.config.load import Loader
 from exitgate.config.settings import Settings
 from exitgate.launch.messages import Rulebook
+from exitgate.policy.document import DEFAULT_PROFILE
 
 type _Stamps = dict[Path, tuple[int, ...] | None]
 
@@ -25,6 +26,7 @@ class RulebookWatch:
             settings.allow,
             with_secrets=True,
             observe=settings.observe,
+            allow_in=settings.profile or DEFAULT_PROFILE,
             before_reading=lambda path: stamps.update({path: _stamp(path)}),
         )
         try:
