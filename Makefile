@@ -1,0 +1,62 @@
+# Each target sets up what it needs in .venv. Choose the interpreter with `make PYTHON=python3.13`.
+SUITABLE := import sys; sys.exit(sys.version_info < (3, 12))
+PYTHON ?= $(firstword $(foreach p,python3 python3.14 python3.13 python3.12,$(shell $(p) -c '$(SUITABLE)' 2>/dev/null && echo $(p))))
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest
+
+.PHONY: run test test-system test-deploy test-compose test-llm lint bench endure fuzz pin
+
+run: .venv/installed  ## Serve config/policy.yaml
+	$(BIN)/exitgate serve --policy config/policy.yaml
+
+test: .venv/installed-dev  ## Needs only Python, curl and git
+	$(PYTEST) -n auto -m "not system and not deploy and not manual"
+
+test-system: .venv/installed-dev  ## Real clients, namespaces, Chromium and Valkey; .ci/install gets them
+	$(PYTEST) -n auto -m "system and not deploy and not manual"
+
+test-deploy: .venv/installed-dev  ## The chart against a real API server, its network policies, the alert rules
+	$(PYTEST) -m "deploy and not manual"
+
+test-compose: .venv/installed-dev  ## Build the image and run docker-compose.yml under podman, as root
+	$(PYTEST) -m manual tests/deploy/test_compose.py
+
+test-llm: .venv/installed-dev  ## `summarize` against a real llama.cpp server
+	$(PYTEST) -m manual tests/research/test_llama.py
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-dev  ## Exitgate beside Squid and mitmdump
+	$(BIN)/python -m benchmarks.proxies
+	$(BIN)/python -m benchmarks.scale
+
+endure: .venv/installed-dev  ## The fault tests, and a soak of SOAK_SECONDS
+	EXITGATE_SOAK_SECONDS=$(or $(SOAK_SECONDS),600) $(PYTEST) -s -m system tests/endurance
+
+fuzz: .venv/installed-dev  ## Each parser for FUZZ_SECONDS
+	$(PIP) atheris
+	$(BIN)/python -m tests.fuzz.run --seconds $(or $(FUZZ_SECONDS),60)
+
+pin:  ## Move constraints.txt to the newest versions
+	rm -rf .venv && $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --editable '.[dev]'
+	{ head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable; } > constraints.new
+	mv constraints.new constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) --editable '.[dev]'
+	touch $@ .venv/installed
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { \
+		echo "Exitgate needs Python 3.12 or later, and none is on PATH." >&2; \
+		echo "Get one with 'pyenv install 3.12', 'uv python install 3.12' or your package manager." >&2; exit 1; }
+	$(PYTHON) -m venv .venv
