@@ -1,0 +1,82 @@
+"""What `exitgate run` says at the end: what was refused, and what would admit it."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+
+from exitgate.audit.records import Record
+from exitgate.authoring.advice import advise
+from exitgate.policy.codes import Code
+from exitgate.policy.model import Policy
+from exitgate.policy.target import DEFAULT_PORTS, Target
+from exitgate.text.printable import printable
+
+MAX_SHOWN = 8
+MAX_GROUPS = 1000
+MAX_EXAMPLES = 50
+
+type _Key = tuple[str | None, int | None, str]
+
+_REDIRECT = re.compile(r"(?P<code>[A-Z_]+): (?P<method>\S+) (?P<url>\S+)")
+_PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
+
+
+def summary(records: Iterable[Record], policy: Policy, client: str) -> list[str]:
+    """Return no line for a run in which nothing was refused."""
+    total = 0
+    counts: Counter[_Key] = Counter()
+    examples: dict[_Key, list[Record]] = {}
+    for record in records:
+        if "event" in record:  # Refusals beyond the log's rate have only a count.
+            total += sum(record.get("codes", {}).values())
+        elif record["code"]:
+            total += 1
+            refused = _destination(record)
+            key = (refused["host"], refused["port"], refused["code"])
+            if key in counts or len(counts) < MAX_GROUPS:
+                counts[key] += 1
+                if counts[key] <= MAX_EXAMPLES:
+                    examples.setdefault(key, []).append(refused)
+    if not total:
+        return []
+    verb = "would have refused" if policy.default.observe else "refused"
+    lines = [f"exitgate: {verb} {total} request{'' if total == 1 else 's'}"]
+    for key, count in counts.most_common(MAX_SHOWN):
+        lines += [f"  {_heading(examples[key][0], count)}", f"    {_remedy(examples[key], policy)}"]
+    if len(counts) > MAX_SHOWN or total > counts.total():
+        lines.append(f"  For the rest: exitgate log --client {client}")
+    return lines
+
+
+def _destination(record: Record) -> Record:
+    """A refused redirect stands for the request that it asked for, since that is what needs a rule."""
+    if record["code"] != Code.REDIRECT_NOT_ALLOWED or not (
+        asked := _REDIRECT.fullmatch(record["detail"] or "")
+    ):
+        return record
+    try:
+        target = Target.parse(asked["url"])
+    except ValueError:
+        return record
+    where = {"host": str(target.host), "port": target.port, "redirected_from": record["url"]}
+    return record | asked.groupdict() | where
+
+
+def _heading(record: Record, count: int) -> str:
+    host, port = printable(record["host"] or "(no host)", 255), record["port"]
+    if port not in (None, *DEFAULT_PORTS.values()):
+        host = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    notes = [record["code"], *([f"{count} times"] if count > 1 else [])]
+    if record["redirected_from"]:
+        notes.append("after a redirect")
+    return f"{host} ({', '.join(notes)})"
+
+
+def _remedy(group: list[Record], policy: Policy) -> str:
+    advice, first = advise(group, policy), group[0]
+    if advice.rule is None:
+        return printable(first["detail"] or advice.note or "", 300)
+    usual = first["port"] == DEFAULT_PORTS["http" if first["url"].startswith("http:") else "https"]
+    short = first["code"] == Code.HOST_NOT_ALLOWED and usual and _PLAIN_NAME.fullmatch(first["host"])
+    return f"to admit: --allow {printable(shlex.quote(first['host'] if short else advice.rule))}"

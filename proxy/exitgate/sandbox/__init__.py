@@ -1,0 +1,1 @@
+"""Runs one command whose only way out is a private gate."""

@@ -1,0 +1,116 @@
+"""The sandbox's first process: it starts the command, passes signals on and reports how it ends.
+
+It is a fresh interpreter, so it holds no secret. When it exits, the kernel kills all that is in the sandbox,
+and it exits when the command ends or when its line to `exitgate run` closes.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+
+from exitgate.errors import ExitgateError
+from exitgate.sandbox.plan import FORWARDED, Plan
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+
+
+def main() -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED | {signal.SIGTTOU})
+    line = Connection(int(sys.argv[1]))
+    with suppress(EOFError, ConnectionError):  # `exitgate run` has gone.
+        try:
+            plan: Plan = _isolate(line) if sys.argv[2] == "isolated" else line.recv()
+        except ExitgateError as error:
+            line.send(error)
+        else:
+            _run(plan, line)
+
+
+def _isolate(line: Connection) -> Plan:
+    """Return as process 1 of a finished sandbox."""
+    from exitgate.sandbox import isolation, mounts, paths
+
+    try:
+        with isolation.enter() as listener, socket.socket(fileno=os.dup(line.fileno())) as carrier:
+            line.send(None)
+            socket.send_fds(carrier, [b"."], [listener.fileno()])
+        if init := os.fork():
+            line.close()
+            os.waitpid(init, 0)
+            os._exit(0)
+        plan: Plan = line.recv()
+        plan.read_only.extend(paths.installation())
+        was_writable = os.access(".", os.W_OK)
+        mounts.arrange(plan)
+        isolation.give_up_privileges()
+    except ConnectionError:
+        raise
+    except OSError as error:
+        reason = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
+        raise isolation.impossible(reason, isolation.remedy(error)) from None
+    if was_writable and not os.access(".", os.W_OK):
+        _say(f"{str(Path.cwd())!r} is read-only for the command, because the gate loads code from there")
+    return plan
+
+
+def _run(plan: Plan, line: Connection) -> None:
+    woken, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    try:
+        command = subprocess.Popen(
+            plan.command,
+            env=plan.variables,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),
+        )
+    except OSError as error:
+        missing = isinstance(error, FileNotFoundError)
+        _say(f"cannot run {plan.command[0]!r}: {'command not found' if missing else error.strerror}")
+        line.send((NOT_FOUND if missing else NOT_EXECUTABLE) << 8)
+        return
+    # What came before the command did is passed on when `exitgate run` asks.
+    for number in signal.sigpending():
+        _take(number)
+    try:
+        while _reap(command.pid, line):
+            ready = wait([line, woken])
+            if woken in ready:
+                woken.recv(4096)
+            if line in ready:
+                _forward(line.recv(), command.pid)
+    except BaseException:
+        command.kill()
+        raise
+
+
+def _reap(command: int, line: Connection) -> bool:
+    """Collect orphans, report the command's changes, and return true while it lives."""
+    while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+        if changed[0] == command:
+            line.send(changed[1])
+            if not os.WIFSTOPPED(changed[1]):
+                return False
+    return True
+
+
+def _forward(number: int, command: int) -> None:
+    # A signal that came here too was sent to the whole process group, as a terminal's are.
+    if not (_take(number) and os.getpgid(command) == os.getpgrp()):
+        os.kill(command, number)
+
+
+def _take(number: int) -> bool:
+    return number in signal.sigpending() and bool(signal.sigwait([number]))
+
+
+def _say(message: str) -> None:
+    print(f"exitgate: {message}", file=sys.stderr, flush=True)
+
+
+main()

@@ -1,0 +1,120 @@
+"""The Linux calls that confine a process and that Python does not wrap. Each raises `OSError`."""
+
+import ctypes
+import errno
+import os
+import struct
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1, 1 << 5, 1 << 12, 1 << 14, 1 << 18
+MS_NOSUID_NODEV_NOEXEC = 0b1110
+
+type Step = tuple[int, int, int, int]
+"""One step of classic BPF: the operation, how far to jump if true, how far if false, and the operand."""
+LOAD, JUMP_IF_EQUAL, JUMP_IF_BITS, RETURN = 0x20, 0x15, 0x45, 0x06
+NUMBER, ARCHITECTURE, ARGUMENTS = 0, 4, 16  # offsets in struct seccomp_data
+ALLOW, FAIL_WITH = 0x7FFF_0000, 0x0005_0000
+
+_AUDIT_ARCH = {"x86_64": 0xC000_003E, "aarch64": 0xC000_00B7}
+_PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 4, 22, 38
+_SECCOMP_MODE_FILTER = 2
+_CAPABILITY_VERSION_3 = 0x20080522
+# Landlock's system calls have the same numbers on every architecture that Python supports.
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION = _RULE_PATH_BENEATH = 1
+
+_LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+def call(name: str, *arguments: int | bytes | None) -> int:
+    """Call a C function that reports failure as -1."""
+    # Several are variadic, so each integer must fill its register.
+    result: int = getattr(_LIBC, name)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def unshare_as_same_user(kinds: int) -> None:
+    """Enter new namespaces, with every capability over them and with the same ids as before."""
+    user, group = os.geteuid(), os.getegid()
+    os.unshare(kinds | os.CLONE_NEWUSER)
+    Path("/proc/self/setgroups").write_text("deny")
+    Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+    Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+
+
+def mount(source: Path | str | None, target: Path, flags: int = 0, kind: str = "", data: str = "") -> None:
+    try:
+        call("mount", os.fsencode(source or ""), bytes(target), kind.encode(), flags, data.encode() or None)
+    except OSError as error:
+        error.filename = str(target)
+        raise
+
+
+def bind(source: Path, target: Path) -> None:
+    mount(source, target, MS_BIND | MS_REC)
+
+
+def make_read_only(mount_point: Path) -> None:
+    locked = os.statvfs(mount_point).f_flag & MS_NOSUID_NODEV_NOEXEC
+    mount(None, mount_point, MS_REMOUNT | MS_BIND | MS_RDONLY | locked)
+
+
+def drop_capabilities() -> None:
+    call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+
+
+def forbid_new_privileges() -> None:
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def forbid_tracing() -> None:
+    """No process of the same user can then trace this one, or read its memory or its environment."""
+    call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def landlock_version() -> int:
+    return call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
+
+
+def landlock(refused: int, granted: int, folders: Iterable[Path]) -> None:
+    """Give up the file rights in `refused`, except for those `granted` beneath `folders`."""
+    handled = struct.pack("Q", refused)
+    ruleset = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
+    try:
+        for folder in folders:
+            beneath = os.open(folder, os.O_PATH)
+            try:
+                rule = struct.pack("=Qi", granted, beneath)
+                call("syscall", _ADD_RULE, ruleset, _RULE_PATH_BENEATH, rule, 0)
+            finally:
+                os.close(beneath)
+        call("syscall", _RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)
+
+
+def call_column() -> int:
+    """Return this machine's place in a pair of system call numbers: x86-64 first, AArch64 second."""
+    machine = os.uname().machine
+    if sys.platform != "linux" or machine not in _AUDIT_ARCH or sys.maxsize < 1 << 32:
+        raise OSError(errno.ENOSYS, "no system call filter for this platform")
+    return list(_AUDIT_ARCH).index(machine)
+
+
+def filter_calls(steps: Sequence[Step]) -> None:
+    """Run `steps` on the number of each later system call. New privileges must have been forbidden."""
+    native = list(_AUDIT_ARCH.values())[call_column()]
+    # Another architecture's calls have other numbers, so none of them may pass.
+    head = [
+        (LOAD, 0, 0, ARCHITECTURE),
+        (JUMP_IF_EQUAL, 1, 0, native),
+        (RETURN, 0, 0, FAIL_WITH | errno.EACCES),
+    ]
+    steps = [*head, (LOAD, 0, 0, NUMBER), *steps]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    header = struct.pack("HP", len(steps), ctypes.addressof(program))
+    call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0)

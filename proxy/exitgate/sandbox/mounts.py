@@ -1,0 +1,156 @@
+"""Changes what the sandbox sees of the file system: the user's own, less the gate and the ways around it."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from exitgate.sandbox import kernel
+from exitgate.sandbox.kernel import bind, make_read_only, mount
+from exitgate.sandbox.paths import mount_points, steps_to
+from exitgate.sandbox.plan import PUBLIC_FOLDER, Plan
+
+ROOT, DEV, RUN, PROC = Path("/"), Path("/dev"), Path("/run"), Path("/proc")
+BENCH = DEV / "pts"
+"""Where things are put together. Every system has this folder, and the new /dev covers it at the end."""
+
+DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "shm", "nvidia*", "dri", "kfd", "dxg")
+DEVICE_LINKS = {
+    "ptmx": "pts/ptmx",
+    "fd": "/proc/self/fd",
+    "stdin": "fd/0",
+    "stdout": "fd/1",
+    "stderr": "fd/2",
+}
+KEPT_IN_RUN = ("media", "wrappers")
+"""Removable disks, and NixOS's programs."""
+ROOT_WRITES_IN_PROC = ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi")
+"""The kernel lets root write here by its id alone, without any capability."""
+
+
+def arrange(plan: Plan) -> None:
+    """Call this as process 1 of the new namespaces, with its capabilities."""
+    start = Path.cwd()
+    mount(None, ROOT, kernel.MS_REC | kernel.MS_PRIVATE)
+    terminal = next((os.open(os.ttyname(n), os.O_PATH) for n in range(3) if _has_terminal_name(n)), None)
+    mount("tmpfs", BENCH, kind="tmpfs")
+    blanks = _make_blanks()
+    _pin([*plan.hidden, *plan.read_only], blanks)
+    public = {path.name: path.read_bytes() for path in plan.public}
+    _protect([*plan.read_only, Path("/sys")])
+    for path in plan.hidden:
+        with suppress(FileNotFoundError, PermissionError):  # It has gone, or is out of reach already.
+            _cover(path, blanks)
+    _replace_run(start, public, plan.variables.get("XDG_RUNTIME_DIR", ""))
+    _replace_dev(terminal)
+    _replace_proc()
+    os.chdir(start)  # The old working directory is beneath the new mounts.
+
+
+def _has_terminal_name(descriptor: int) -> bool:
+    try:
+        return bool(os.ttyname(descriptor))
+    except OSError:
+        return False
+
+
+def _make_blanks() -> Path:
+    """Return a folder with a `file` and a `folder` that nobody can read or change."""
+    blanks = _fresh_folder()
+    (blanks / "file").touch(mode=0)
+    (blanks / "folder").mkdir(mode=0)
+    make_read_only(blanks)
+    return blanks
+
+
+def _fresh_folder() -> Path:
+    folder = Path(tempfile.mkdtemp(dir=BENCH))
+    mount("tmpfs", folder, kernel.MS_NOSUID_NODEV_NOEXEC, "tmpfs", "mode=755")
+    return folder
+
+
+def _cover(path: Path, blanks: Path, *, follow: bool = True) -> None:
+    target = os.open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
+    try:
+        is_folder = stat.S_ISDIR(os.fstat(target).st_mode)
+        bind(blanks / ("folder" if is_folder else "file"), PROC / f"self/fd/{target}")
+    finally:
+        os.close(target)
+
+
+def _pin(paths: Iterable[Path], blanks: Path) -> None:
+    """Keep each folder and link on the way to `paths` from being renamed or removed.
+
+    The kernel refuses that for whatever has a mount on it anywhere in the namespace. These mounts go on a
+    copy of the tree that nobody sees, since a visible one would also stop files from moving across it.
+    """
+    copy = _fresh_folder()
+    bind(ROOT, copy)
+    steps = {step for path in paths for step in steps_to(path) if not step.is_relative_to(PROC)}
+    for step in sorted(steps, reverse=True):  # A folder comes after what is in it.
+        with suppress(FileNotFoundError, PermissionError):
+            _cover(copy / step.relative_to(ROOT), blanks, follow=False)
+
+
+def _protect(paths: Iterable[Path]) -> None:
+    """Make `paths` read-only, with the mounts beneath them."""
+    found = {path.resolve() for path in paths if os.path.exists(path)}  # noqa: PTH110 (Path's can raise)
+    outermost = [path for path in found if found.isdisjoint(path.parents)]
+    for path in outermost:
+        bind(path, path)
+    for point in mount_points():
+        if any(point.is_relative_to(path) for path in outermost):
+            # What cannot be reached, or is under a later mount, cannot be written either.
+            if os.access(point, os.F_OK) and (point in outermost or os.path.ismount(point)):
+                make_read_only(point)
+
+
+def _replace_run(start: Path, public: dict[str, bytes], runtime_folder: str) -> None:
+    """Leave out the sockets of the resolver, nscd, D-Bus, container engines and agents."""
+    new = _fresh_folder()
+    kept = [entry for entry in RUN.iterdir() if entry.name in KEPT_IN_RUN or entry.is_symlink()]
+    if RUN in start.parents and not any(map(start.is_relative_to, kept)):
+        kept.append(start)
+    for path in kept:
+        _carry_over(path, new / path.relative_to(RUN))
+    if RUN in Path(os.path.normpath(runtime_folder)).parents:
+        (new / os.path.relpath(runtime_folder, RUN)).mkdir(0o700, parents=True, exist_ok=True)
+    folder = new / PUBLIC_FOLDER.relative_to(RUN)
+    folder.mkdir(exist_ok=True)
+    for name, content in public.items():
+        (folder / name).write_bytes(content)
+    bind(new, RUN)
+
+
+def _replace_dev(terminal: int | None) -> None:
+    """Leave out disks, which root could read keys from, and the user's other terminals."""
+    new = _fresh_folder()
+    for path in (path for pattern in DEVICES for path in DEV.glob(pattern)):
+        _carry_over(path, new / path.name)
+    for name, target in DEVICE_LINKS.items():
+        (new / name).symlink_to(target)
+    (new / "pts").mkdir()
+    mount("devpts", new / "pts", kind="devpts", data="newinstance,ptmxmode=0666,mode=0620")
+    if terminal is not None:  # ttyname(3) searches /dev for it.
+        (new / "console").touch()
+        bind(PROC / f"self/fd/{terminal}", new / "console")
+        os.close(terminal)
+    bind(new, DEV)
+
+
+def _carry_over(path: Path, place: Path) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_symlink():
+        place.symlink_to(path.readlink())
+        return
+    (place.mkdir if path.is_dir() else place.touch)()
+    bind(path, place)
+
+
+def _replace_proc() -> None:
+    mount("proc", PROC, kernel.MS_NOSUID_NODEV_NOEXEC, "proc")
+    # In namespaces of its own making, the command could drop its copies of the pins and rename past them.
+    (PROC / "sys/user/max_user_namespaces").write_text("0")
+    _protect(PROC / name for name in ROOT_WRITES_IN_PROC)

@@ -1,0 +1,72 @@
+"""Finds the places that a sandbox must not change or reach."""
+
+import os
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+MAX_LINKS = 40
+SYSTEM_CODE = (
+    "/etc",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/lib",
+)
+"""The gate loads libraries and reads names and roots from here, and a command started by root owns them."""
+
+
+def steps_to(path: Path) -> Iterator[Path]:
+    """Yield every folder, link and file that the kernel passes through to open `path`."""
+    here, ahead, links = Path("/"), list(path.absolute().parts), 0
+    while ahead and links <= MAX_LINKS:
+        step = Path(os.path.normpath(here / ahead.pop(0)))
+        if step != step.parent:
+            yield step
+        try:
+            ahead[:0] = step.readlink().parts
+            links += 1
+        except OSError:
+            here = step
+
+
+def installation() -> list[Path]:
+    """Return all that a gate process could load code from. The caller was started just as one is."""
+    places = [sys.executable, Path(__file__).parents[1], *SYSTEM_CODE]
+    places += [Path(sys.base_prefix, sys.platlibdir), sysconfig.get_path("scripts")]
+    if sys.prefix != sys.base_prefix:
+        places.append(sys.prefix)
+    importable = [*sys.path, *filter(None, [site.ENABLE_USER_SITE and site.getusersitepackages()])]
+    for folder in map(Path, filter(None, [*importable, sys.pycache_prefix])):
+        if not any(map(folder.is_relative_to, places)):
+            with suppress(OSError):  # A folder that is missing could be made, and filled, by the command.
+                folder.mkdir(parents=True, exist_ok=True)
+            places.append(folder)
+    return list(map(Path, places))
+
+
+def outside_sockets(variables: Iterable[str]) -> list[Path]:
+    """Return the Unix sockets that are bound on this machine, mounted into it, or named in `variables`."""
+    rows = (row.split(maxsplit=7) for row in Path("/proc/net/unix").read_bytes().splitlines())
+    names = {os.fsdecode(row[7]) for row in rows if len(row) == 8}
+    names |= {value.removeprefix("unix://") for value in variables}
+    sockets = []
+    for path in {*map(Path, names), *mount_points()}:
+        with suppress(OSError):
+            if path.is_absolute() and path.is_socket():
+                sockets.append(path)
+    return sockets
+
+
+def mount_points() -> list[Path]:
+    fields = (row.split(b" ")[4] for row in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    plain = (re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), field) for field in fields)
+    return [Path(os.fsdecode(name)) for name in plain]
