@@ -1,0 +1,119 @@
+"""Copies responses to the worker's queue. The gate moves a page's bytes and never looks into them."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from mitmproxy import http
+
+from exitgate.audit import metrics
+from exitgate.audit.masking import mask
+from exitgate.brief.decode.media import UNKNOWN, declared_type, kind_of
+from exitgate.policy.redirects import REDIRECT_STATUSES
+from exitgate.store.captures import Capture
+from exitgate.store.errors import QueueFull, StoreUnavailable
+from exitgate_addons.flow import Flow
+from exitgate_addons.gate import Gate
+
+MAX_PAGE_BYTES = 16 << 20
+MAX_SAMPLE_BYTES = 64 << 10
+"""Of a type that the worker will only call unsupported."""
+MAX_COPYING_BYTES = 256 << 20
+"""In one process. As in the queue, a client may hold no more of it than stays free."""
+MAX_URL_LENGTH = 2048
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Copy:
+    """`truncated` and `crowded_out` each mean that no more of the body is wanted."""
+
+    flow: Flow
+    response: http.Response
+    body: bytearray = field(default_factory=bytearray)
+    truncated: bool = False
+    crowded_out: bool = False
+
+
+class Pages:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._copying: Counter[str] = Counter()
+        self._last_result = "queued"
+
+    @contextmanager
+    def copying(self, flow: Flow, response: http.Response) -> Iterator[Copy]:
+        copy = Copy(flow, response)
+        try:
+            yield copy
+        finally:
+            self._copying -= Counter({flow.client.name: len(copy.body)})
+
+    def add(self, copy: Copy, data: bytes) -> bool:
+        """Return whether more is wanted."""
+        client = copy.flow.client.name
+        kept = data[: _limit(copy.response) - len(copy.body)]
+        copy.truncated = len(kept) < len(data)
+        copy.crowded_out = self._copying[client] + self._copying.total() + 2 * len(kept) > MAX_COPYING_BYTES
+        copy.body += kept
+        self._copying[client] += len(kept)
+        return not (copy.truncated or copy.crowded_out)
+
+    async def queue(self, copy: Copy, *, urgent: bool) -> None:
+        """Return once the copy is safe in the store. Raises QueueFull or StoreUnavailable."""
+        try:
+            if copy.crowded_out:
+                raise QueueFull("too many pages are being copied at once")
+            await self._gate.captures.put(_capture(copy, urgent))
+        except (QueueFull, StoreUnavailable) as error:
+            result = "full" if isinstance(error, QueueFull) else "unavailable"
+            flow = copy.flow
+            self._gate.log.event(
+                "capture_lost", request=flow.entry.id, client=flow.client.name, reason=result
+            )
+            if result != self._last_result:
+                logger.warning("captures are being lost: %s", error)
+            self._count(result)
+            raise
+        self._count("queued")
+
+    def _count(self, result: str) -> None:
+        self._last_result = result
+        metrics.CAPTURES.labels(result).inc()
+
+
+def source_url(flow: Flow) -> str:
+    return mask(flow.target.url, MAX_URL_LENGTH)
+
+
+def is_redirect(response: http.Response) -> bool:
+    return response.status_code in REDIRECT_STATUSES and "location" in response.headers
+
+
+def _limit(response: http.Response) -> int:
+    media_type = declared_type(response.headers.get("content-type")) or UNKNOWN
+    if media_type == "text/event-stream":
+        return 0  # It may never end.
+    return MAX_PAGE_BYTES if media_type == UNKNOWN or kind_of(media_type) else MAX_SAMPLE_BYTES
+
+
+def _capture(copy: Copy, urgent: bool) -> Capture:
+    flow, headers = copy.flow, copy.response.headers
+    return Capture(
+        id=flow.entry.id,
+        client=flow.client.name,
+        url=flow.entry.redirected_from or source_url(flow),
+        final_url=source_url(flow),
+        status=copy.response.status_code,
+        content_type=headers.get("content-type"),
+        content_encoding=headers.get("content-encoding"),
+        fetched_at=datetime.now(UTC),
+        body=bytes(copy.body),
+        truncated=copy.truncated,
+        quarantine=flow.allow.rule.quarantine,
+        urgent=urgent,
+    )
