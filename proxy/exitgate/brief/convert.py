@@ -80,7 +80,6 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-            gc.collect(0)
 
 
 def _read(body: Body, url: str | None, max_chars: int) -> Reading:

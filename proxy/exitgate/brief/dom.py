@@ -4,24 +4,33 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
-from exitgate.brief.nesting import check_depth
+from exitgate.brief.nesting import check_tags
 from exitgate.brief.unconvertible import Unconvertible
 
-MAX_TAGS = 1_000_000
 MAX_ELEMENTS = 500_000
 
 _DOCTYPE = re.compile(r"(?:\s|<\?[^>]*>|<!--.*?-->)*+<!doctype\s+html", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(slots=True, eq=False, repr=False)
+class Kin:
+    """Elements with the same tag and attributes. Pages repeat themselves, so much work is shared."""
+
+    tag: str
+    attributes: Mapping[str, str | None]
+    elements: list[Element]
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Element:
     tag: str
-    attributes: dict[str, str | None]
+    attributes: Mapping[str, str | None]
+    kin: Kin
     parent: Element | None
     index: int
     """The position in `Document.elements`. Its descendants are the positions after it and before `end`."""
@@ -53,6 +62,7 @@ class Document:
     elements: list[Element] = field(default_factory=list)
     """Every element in document order, the root first."""
     by_tag: dict[str, list[Element]] = field(default_factory=lambda: defaultdict(list))
+    kins: list[Kin] = field(default_factory=list)
     comments: list[str] = field(default_factory=list)
     quirks: bool = False
     """Without a doctype, a browser reads CSS more loosely."""
@@ -60,15 +70,20 @@ class Document:
     def all(self, tag: str) -> list[Element]:
         return self.by_tag.get(tag, [])
 
+    def discard(self) -> None:
+        """Break the tree's cycles, so that it is freed at once and without a search for garbage."""
+        for kin in self.kins:
+            for element in kin.elements:
+                element.children.clear()
+            kin.elements.clear()
+
 
 def parse_html(html: str, *, scripting: bool = True) -> Document:
     """Build the tree that a browser would. A <template> holds its markup as text.
 
     So does a <noscript>, unless `scripting` is off. No script is ever run.
     """
-    if html.count("<") > MAX_TAGS:
-        raise Unconvertible("TOO_COMPLEX")
-    check_depth(html)
+    check_tags(html)
     document = Document(quirks=not _DOCTYPE.match(html))
     root = LexborHTMLParser(html, options=LexborDocumentOptions.WO_EVENTS, scripting=scripting).root
     assert root is not None, "the HTML algorithm always makes a root"
@@ -79,6 +94,7 @@ def parse_html(html: str, *, scripting: bool = True) -> Document:
 
 def _copy(node: LexborNode | None, document: Document) -> None:
     elements, by_tag = document.elements, document.by_tag
+    kins: dict[tuple[object, ...], Kin] = {}
     parent: Element | None = None
     children: list[Element | str] = []
     resume: list[LexborNode | None] = []
@@ -89,7 +105,12 @@ def _copy(node: LexborNode | None, document: Document) -> None:
             tag, index = node.tag or "", len(elements)
             if index == MAX_ELEMENTS:
                 raise Unconvertible("TOO_COMPLEX")
-            element = Element(tag, node.attributes, parent, index, index + 1, [])
+            attributes = node.attributes
+            key = (tag, *attributes.items())
+            if (kin := kins.get(key)) is None:
+                kin = kins[key] = Kin(tag, attributes, [])
+            element = Element(kin.tag, kin.attributes, kin, parent, index, index + 1, [])
+            kin.elements.append(element)
             elements.append(element)
             by_tag[tag].append(element)
             children.append(element)
@@ -107,3 +128,4 @@ def _copy(node: LexborNode | None, document: Document) -> None:
             parent.end = len(elements)
             node, parent = resume.pop(), parent.parent
             children = parent.children if parent else []
+    document.kins += kins.values()

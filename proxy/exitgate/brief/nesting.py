@@ -10,6 +10,7 @@ from collections import Counter
 from exitgate.brief.tags import CONTAINERS, VOID
 from exitgate.brief.unconvertible import Unconvertible
 
+MAX_TAGS = 1_000_000
 MAX_DEPTH = 10_000
 MAX_SEARCH = 200_000_000
 """The sum of the depths at which tags stand."""
@@ -36,6 +37,8 @@ class _OpenElements:
         self._containers = [""]
 
     def open(self, name: str) -> None:
+        if name in _CONTAINERS and self._containers[-1] == "p":
+            self.close("p")
         if name == "tr" and self._containers[-1] == "td":
             self.close("td")
         if name in _SIBLINGS and self._containers[-1] == name:
@@ -56,8 +59,11 @@ class _OpenElements:
                 self._containers.pop()
 
 
-def check_depth(html: str) -> None:
-    if html.count("<") - html.count("</") <= MAX_DEPTH:
+def check_tags(html: str) -> None:
+    tags = html.count("<")
+    if tags > MAX_TAGS:
+        raise Unconvertible("TOO_COMPLEX")
+    if tags <= MAX_DEPTH or tags - html.count("</") <= MAX_DEPTH:
         return
     stack, search = _OpenElements(), 0
     for match in _TAG.finditer(html):

@@ -26,7 +26,8 @@ class Block:
 
     @property
     def text(self) -> str:
-        return "".join([span.text for span in self.spans])
+        spans = self.spans
+        return spans[0].text if len(spans) == 1 else "".join([span.text for span in spans])
 
 
 @dataclass(slots=True)
@@ -57,14 +58,19 @@ class _Frame:
 def text_of(element: Element) -> str:
     """All the text in an element, but for its scripts and styles."""
     pieces: list[str] = []
-    pending: list[Element | str] = [element]
+    pending = [(iter(element.children), "")]
     while pending:
-        node = pending.pop()
-        if isinstance(node, str):
-            pieces.append(node)
-        elif node.tag not in ("script", "style"):
-            edge = ["\n"] if node.tag in BLOCKS or node.tag == "br" else []
-            pending += [*edge, *reversed(node.children), *edge]
+        for node in pending[-1][0]:
+            if isinstance(node, str):
+                pieces.append(node)
+            elif node.tag not in ("script", "style"):
+                edge = "\n" if node.tag in BLOCKS or node.tag == "br" else ""
+                pieces.append(edge)
+                if node.children:
+                    pending.append((iter(node.children), edge))
+                    break
+        else:
+            pieces.append(pending.pop()[1])
     return "".join(pieces).strip()
 
 

@@ -7,7 +7,7 @@ MAX_NESTING = 32
 
 
 class Budget:
-    """A step is one element tried against one selector, or one character of generated text.
+    """A step is about the work of trying one element against one selector.
 
     Running out fails the page: to skip the remaining rules would show the text that they hide.
     """

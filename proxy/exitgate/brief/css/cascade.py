@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from urllib.parse import unquote
 
+from exitgate.brief.css.animation import Animation
 from exitgate.brief.css.budget import Budget, check_nesting
 from exitgate.brief.css.conditions import container_matches, media_matches, supported
 from exitgate.brief.css.matching import Matcher
 from exitgate.brief.css.properties import LONGHANDS, expand
 from exitgate.brief.css.selectors import PLAIN, InvalidSelector, parse_selector
 from exitgate.brief.css.syntax import NAME, comma_separated, items, space_separated, unescape
-from exitgate.brief.css.utilities import STYLING_ATTRIBUTES, default_style, utility_style
-from exitgate.brief.dom import Document, Element
+from exitgate.brief.css.utilities import own_styles
+from exitgate.brief.dom import Document, Element, Kin
 
 type Layer = tuple[float, ...]
 type Rank = tuple[bool, bool, Layer, int, int]
@@ -58,8 +59,7 @@ class Cascade:
     def __init__(self, document: Document, budget: Budget) -> None:
         self.lacks_sheets = False
         """Whether the page links to style sheets, which are never fetched."""
-        self.fade_ins: set[str] = set()
-        """The animations that end with their element shown."""
+        self.animations: dict[str, Animation] = {}
         self._quirks = document.quirks
         self._budget = budget
         self._matcher = Matcher(document, budget)
@@ -68,21 +68,16 @@ class Cascade:
         self._by_selector: dict[str, _Rule] = {}
         self._by_element: dict[Element, list[_Rule]] = defaultdict(list)
         self._by_text: dict[tuple[str, Rank], _Rule] = {}
+        self._own: dict[Kin, tuple[str, str, str]] = {}
         self._merged: dict[tuple[object, ...], Declared] = {}
         for element in sorted(document.all("style") + document.all("link"), key=lambda e: e.index):
             self._read_element(element)
 
     def declared(self, element: Element) -> Declared:
         """The winning declaration of each longhand. Elements with the same rules share one result."""
-        attributes = element.attributes
-        defaults = element.tag == "dialog" or not STYLING_ATTRIBUTES.isdisjoint(attributes)
-        classes = attributes.get("class")
-        own = (
-            default_style(element) if defaults else None,
-            classes and utility_style(classes),
-            attributes.get("style"),
-        )
-        key = (*own, *self._by_element.get(element, ()))
+        if (own := self._own.get(element.kin)) is None:
+            own = self._own[element.kin] = own_styles(element)
+        key = (own, *self._by_element[element]) if element in self._by_element else own
         if (merged := self._merged.get(key)) is None:
             attached = [self._attached(css, rank) for css, rank in zip(own, _OWN_RANKS, strict=True) if css]
             rules = attached + self._by_element.get(element, [])
@@ -148,7 +143,7 @@ class Cascade:
         if not parents:
             return selectors
         parent = f":is({','.join(parents)})"
-        self._budget.spend(len(parent) * sum(1 + selector.count("&") for selector in selectors))
+        self._budget.spend(10 * len(parent) * sum(1 + selector.count("&") for selector in selectors))
         return [text.replace("&", parent) if "&" in text else f"{parent} {text}" for text in selectors]
 
     def _read_at_rule(
@@ -168,8 +163,8 @@ class Cascade:
         elif name == "scope":
             roots = space_separated(prelude)[:1] or ["(:root)"]
             self._read(block, [f":where{roots[0]}"], layer, depth)
-        elif name.endswith("keyframes") and _ends_shown(block):
-            self.fade_ins.add(prelude.lower())
+        elif name.endswith("keyframes"):
+            self.animations[prelude.lower()] = Animation(block)
 
     def _layer(self, layer: Layer, path: str) -> Layer:
         check_nesting(path.count("."))
@@ -215,13 +210,3 @@ class Cascade:
             for longhand in (name,) if custom else LONGHANDS[name]:
                 if longhand not in rule.winners or rule.winners[longhand][0] <= rank:
                     rule.winners[longhand] = (rank, longhand, (name, value))
-
-
-_SHOWN = re.compile(r"opacity\s*:\s*(?:1|0?\.[5-9])|visibility\s*:\s*visible", re.IGNORECASE)
-
-
-def _ends_shown(keyframes: str) -> bool:
-    return any(
-        not {"to", "100%"}.isdisjoint(comma_separated(head.lower())) and _SHOWN.search(block or "")
-        for head, block in items(keyframes, declarations=False)
-    )

@@ -12,6 +12,8 @@ from exitgate.brief.tags import names
 _SLIVER = 2.0
 # Layouts nudge boxes by hundreds of pixels; text is hidden by moving it further.
 _FAR_LEFT, _FAR_UP, _FAR_AWAY = -900.0, -600.0, 3000.0
+# The size to suppose for a box that declares none.
+_SOME_WORDS, _SOME_LINES = 500.0, 100.0
 _RESHAPING = names("position overflow-x overflow-y clip-path transform scale translate zoom text-indent")
 _CALL = re.compile(r"([\w-]+)\((.*)\)", re.DOTALL)
 _RIGHT_ANGLE = re.compile(r"-?(?:90|270)deg|-?0?\.25turn")
@@ -30,6 +32,8 @@ class Box:
     """Sizes, overflow and transforms do not apply to an inline box."""
     em: float
     rem: float
+    contained: bool
+    """Whether a positioned ancestor, rather than the page, is what its offsets count from."""
 
     def length(self, name: str, whole: float = VIEWPORT_WIDTH) -> float | None:
         return pixels(self.values[name], whole, self.em, self.rem) if name in self.values else None
@@ -118,16 +122,21 @@ class Box:
         if self.values.get("float", "none") == "none" or abs(margin) > VIEWPORT_WIDTH:
             x += margin
         y += self.length("margin-top") or 0
-        if self.values.get("position") == "fixed" and self._beside_viewport(x, y):
+        fixed = self.values.get("position") == "fixed"
+        if fixed and (x >= VIEWPORT_WIDTH or y >= VIEWPORT_HEIGHT):
+            return True
+        if (fixed or (self.positioned and not self.contained)) and self._before_page(x, y):
             return True
         return (
             x <= _FAR_LEFT or y <= (_FAR_UP if self.positioned else _FAR_LEFT) or max(x, y / 3) >= _FAR_AWAY
         )
 
-    def _beside_viewport(self, x: float, y: float) -> bool:
-        """A fixed box cannot be scrolled to."""
-        width = self.length("width") if self.length("left") is not None else None
-        return x >= VIEWPORT_WIDTH or y >= VIEWPORT_HEIGHT or (width is not None and x + width <= 0)
+    def _before_page(self, x: float, y: float) -> bool:
+        """Nobody can scroll to the left of the page, or above it."""
+        width, height = self.length("width") or _SOME_WORDS, self.length("height") or _SOME_LINES
+        return (self.length("left") is not None and x + width <= 0) or (
+            self.length("top") is not None and y + height <= 0
+        )
 
     def _offset(self, start: str, end: str, whole: float) -> float:
         near = self.length(start, whole)

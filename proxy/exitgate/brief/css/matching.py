@@ -15,13 +15,13 @@ from operator import attrgetter
 from exitgate.brief.css.budget import Budget
 from exitgate.brief.css.selectors import Compound, Selector, Test
 from exitgate.brief.css.syntax import NAME, unescape
-from exitgate.brief.dom import Document, Element
+from exitgate.brief.dom import Document, Element, Kin
 
 _position = attrgetter("index")
 # From its first bracket on, a selector may name what need not be there, as :not() does.
 _OPTIONAL = re.compile(r"[(\[](?<!\\.).*", re.DOTALL)
 _NAMES = re.compile(rf"[.#](?<!\\.){NAME}", re.DOTALL)
-_UNTOUCHED = re.compile(r":(?<!\\:)(?::|hover|focus|active|visited|before|after)")
+_UNTOUCHED = re.compile(r":(?<!\\:)(?:hover|focus|active|visited|before|after)")
 _OPERATORS: dict[str, Callable[[str, str], bool]] = {
     "": lambda actual, wanted: True,
     "=": lambda actual, wanted: actual == wanted,
@@ -51,35 +51,27 @@ class Matcher:
         self._budget = budget
         self._matches: dict[tuple[Compound, ...], list[Element]] = {}
         self._sets: dict[Test, set[Element]] = {}
-        self._pools: dict[tuple[str, str], list[Element]] = {}
+        self._pools: dict[str, list[Element]] = {}
 
     @cached_property
-    def _named(self) -> dict[str, list[list[Element]]]:
-        """For each ".class" and "#id", its elements, in groups that have the same attribute."""
-        named = defaultdict(list)
-        for sign, attribute in ((".", "class"), ("#", "id")):
-            groups = defaultdict(list)
-            for element in self._document.elements:
-                if value := element.attributes.get(attribute):
-                    groups[value].append(element)
-            for value, group in groups.items():
-                for name in set(self._fold(value).split()) if sign == "." else [self._fold(value)]:
-                    named[sign + name].append(group)
-        return dict(named)
+    def _index(self) -> dict[str, list[Kin]]:
+        """What has each ".class", "#id" and "[attribute"."""
+        index = defaultdict(list)
+        for kin in self._document.kins:
+            for name, value in kin.attributes.items():
+                index["[" + name].append(kin)
+                if name == "id" and value:
+                    index["#" + self._fold(value)].append(kin)
+                elif name == "class" and value:
+                    for word in self._fold(value).split():
+                        index["." + word].append(kin)
+        return dict(index)
 
-    def _having(self, sign: str, name: str) -> list[Element]:
-        if (sign, name) not in self._pools:
-            if sign == "[":
-                self._budget.spend(len(self._document.elements))
-                pool = [element for element in self._document.elements if name in element.attributes]
-            else:
-                pool = sorted(chain(*self._named.get(sign + self._fold(name), [])), key=_position)
-            self._pools[sign, name] = pool
-        return self._pools[sign, name]
-
-    @cached_property
-    def _attribute_names(self) -> set[str]:
-        return set(chain.from_iterable([element.attributes for element in self._document.elements]))
+    def _having(self, key: str) -> list[Element]:
+        if key not in self._pools:
+            groups = [kin.elements for kin in dict.fromkeys(self._index.get(key, ()))]
+            self._pools[key] = groups[0] if len(groups) == 1 else sorted(chain(*groups), key=_position)
+        return self._pools[key]
 
     def _fold(self, name: str) -> str:
         return name.lower() if self._document.quirks else name
@@ -89,9 +81,9 @@ class Matcher:
         if "(" in selector or "[" in selector:
             selector = _OPTIONAL.sub("", selector)
         names = _NAMES.findall(selector.lower() if self._document.quirks else selector)
-        named = self._named
+        index = self._index
         for name in names:
-            if name not in named and ("\\" not in name or self._fold(unescape(name)) not in named):
+            if name not in index and ("\\" not in name or self._fold(unescape(name)) not in index):
                 return False
         return ":" not in selector or not _UNTOUCHED.search(selector)
 
@@ -123,10 +115,10 @@ class Matcher:
         match test.kind:
             case "tag":
                 return self._document.all(test.name)
-            case "[" if test.name not in self._attribute_names:
-                return []
-            case "." | "#" | "[":
-                return self._having(test.kind, test.name)
+            case "[":
+                return self._having("[" + test.name)
+            case "." | "#":
+                return self._having(test.kind + self._fold(test.name))
             case "is":
                 key = (Compound("is", (test,)),)
                 if key not in self._matches:

@@ -30,7 +30,7 @@ _COUNTED = names("nth-child nth-last-child nth-of-type nth-last-of-type")
 _STATES = names("root scope empty link any-link checked disabled enabled required open defined lang dir")
 # Nobody has touched the page yet, and generated boxes hold none of its text.
 _NEVER = names(
-    "hover active focus focus-within focus-visible visited target before after first-line first-letter "
+    "hover active focus focus-within focus-visible visited target before after first-letter "
     "invalid valid user-invalid user-valid placeholder-shown indeterminate default optional read-only "
     "read-write in-range out-of-range autofill -webkit-autofill fullscreen -webkit-full-screen modal "
     "popover-open host host-context state picture-in-picture"
@@ -125,6 +125,9 @@ def _simple(token: re.Match[str], depth: int) -> tuple[list[Test], int, int]:
     if text[end : end + 1] == "(":
         stop = find(text, end + 1, "", ")")
         argument, end = text[end + 1 : stop].strip(), stop + 1
+    # Short text is all first line, so a style for that line counts as the element's.
+    if name.lower() == "first-line":
+        return [Test("defined")], _TYPE, end
     if sign == "::" and not name.startswith(("-moz-", "-ms-")):
         return [Test("never")], _TYPE, end
     return *_pseudo_class(name.lower(), argument, depth), end

@@ -38,6 +38,8 @@ class Style:
     outlined: bool = False
     """The letters show by a shadow, a stroke or a background cut to their shape, whatever their colour."""
     keeps_spaces: bool = False
+    contains: bool = False
+    """It or an ancestor is positioned."""
     block: bool = False
     removed: bool = False
     """Nothing inside can be seen, whatever its own style."""
@@ -47,7 +49,7 @@ class Style:
         """What an element with no declarations inherits."""
         return Style(
             self.variables, self.ink, self.backdrop, {}, self.fill, self.font_size, self.scale, self.opacity,
-            self.visible, self.indented_away, self.outlined, self.keeps_spaces, block,
+            self.visible, self.indented_away, self.outlined, self.keeps_spaces, self.contains, block,
         )  # fmt: skip
 
     def is_legible(self) -> bool:
@@ -175,14 +177,14 @@ class Styles:
             or values.get("float", "none") != "none"
             or parent.values.get("display", "").endswith(("flex", "grid"))
         )
-        box = Box(values, display == "inline" and not blockified, style.font_size, self._rem)
+        box = Box(values, display == "inline" and not blockified, style.font_size, self._rem, parent.contains)
+        style.contains |= values.get("position", "static") != "static"
         style.block = style.block or not display.startswith(("inline", "contents", "-webkit-inline", "ruby"))
         style.removed = display in ("none", "table-column", "table-column-group") or (
             values.get("content-visibility") == "hidden" and not box.inline
         )
-        if self._fades_in(values):
-            style.visible = True
-            return
+        if "animation-name" in values:
+            self._animate(values)
         if "visibility" in values:
             style.visible = values["visibility"] == "visible"
         style.opacity *= _opacity(values)
@@ -194,10 +196,11 @@ class Styles:
             style.indented_away = indented
         style.removed = box.out_of_sight()
 
-    def _fades_in(self, values: dict[str, str]) -> bool:
-        mode = values.get("animation-fill-mode", "")
-        stays = "forwards" in mode or "both" in mode
-        return stays and not self._cascade.fade_ins.isdisjoint(values.get("animation-name", "").split())
+    def _animate(self, values: dict[str, str]) -> None:
+        stays = not {"forwards", "both"}.isdisjoint(values.get("animation-fill-mode", "").split())
+        for name in values["animation-name"].replace(",", " ").split():
+            if animation := self._cascade.animations.get(name):
+                values |= animation.final if stays else animation.constant
 
     def _apply_paint(self, style: Style, values: dict[str, str]) -> None:
         if values.get("color", "currentcolor") != "currentcolor":

@@ -37,10 +37,21 @@ _KNOWN = frozenset({*_HIDING, *_OTHER, *_RESPONSIVE, "text-transparent", "overfl
 _ATTRIBUTES = {"bgcolor": "background-color", "color": "color", "text": "color"}
 _HEXADECIMAL = re.compile(r"[0-9a-fA-F]{3}|[0-9a-fA-F]{6}")
 _HONOURED_ON = {"bgcolor": names("body table tbody tr td th"), "color": names("font"), "text": names("body")}
-STYLING_ATTRIBUTES = frozenset({*_ATTRIBUTES, "hidden", "popover", "background"})
+_STYLING_ATTRIBUTES = frozenset({*_ATTRIBUTES, "hidden", "popover", "background"})
 
 
-def default_style(element: Element) -> str:
+def own_styles(element: Element) -> tuple[str, str, str]:
+    """What an element brings with it: its defaults, its utility classes and its style attribute."""
+    attributes = element.attributes
+    has_defaults = element.tag == "dialog" or not _STYLING_ATTRIBUTES.isdisjoint(attributes)
+    return (
+        _default_style(element) if has_defaults else "",
+        _utility_style(attributes.get("class") or ""),
+        attributes.get("style") or "",
+    )
+
+
+def _default_style(element: Element) -> str:
     """What the browser's own sheet and presentational attributes say, which any rule overrides."""
     attributes = element.attributes
     closed = element.tag == "dialog" and "open" not in attributes
@@ -56,7 +67,7 @@ def default_style(element: Element) -> str:
 
 
 @lru_cache(maxsize=4096)
-def utility_style(class_attribute: str) -> str:
+def _utility_style(class_attribute: str) -> str:
     """What well-known classes would do if the linked sheet that defines them had been loaded."""
     classes = class_attribute.lower().split()
     if _KNOWN.isdisjoint(classes):

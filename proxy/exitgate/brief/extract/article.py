@@ -109,12 +109,23 @@ def _promise(column: _Column, outline: Outline, story: Element) -> float:
 def _widened(column: Element, outline: Outline) -> Element:
     """Take in the sections beside the column, for as long as they add more text than clutter."""
     worth, best = outline.total(_worth), column
+    inner = column
     for element in column.lineage():
-        if worth(element) > worth(best) + abs(worth(best)) / 10:
+        gain = worth(element) - worth(best)
+        if gain > abs(worth(best)) / 10 or (gain >= 0 and element is not inner and _has_twin(inner, outline)):
             best = element
+        inner = element
         if element.tag in ("article", "main") or outline.holds_headline(element):
             break
     return best
+
+
+def _has_twin(element: Element, outline: Outline) -> bool:
+    """Whether it is one of several sections of the same kind."""
+    siblings = element.parent.child_elements() if element.parent else []
+    kind = (element.tag, element.get("class"))
+    twins = [other for other in siblings if (other.tag, other.get("class")) == kind and outline.size(other)]
+    return len(twins) > 1 and kind != ("div", "")
 
 
 def _worth(passage: Passage) -> float:

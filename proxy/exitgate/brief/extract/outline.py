@@ -126,7 +126,9 @@ class Outline:
             passage.role = roles[passage.element] or _inline_role(passage.block)
 
     def _claims(self) -> dict[Element, Role]:
-        claims = {element: role for element in self.branches if (role := role_of(element))}
+        kins = {element.kin: element for element in self.branches}
+        roles = {kin: role for kin, element in kins.items() if (role := role_of(element))}
+        claims = {element: roles[element.kin] for element in self.branches if element.kin in roles}
         for form in self.document.all("form"):
             # Some frameworks wrap the whole page in a form, so only a small one is a control.
             if 0 < self.size(form) < 600:

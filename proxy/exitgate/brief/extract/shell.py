@@ -6,7 +6,8 @@ from itertools import islice
 from exitgate.brief.dom import Element
 from exitgate.brief.extract.furniture import Role, role_of
 from exitgate.brief.extract.outline import Outline
-from exitgate.brief.tags import MEDIA, names
+from exitgate.brief.tags import BLOCKS, MEDIA, names
+from exitgate.brief.visible import text_of
 
 # Sizes in characters. A page with more content than _SOME is never a shell.
 _NEXT_TO_NOTHING, _SOME = 80, 400
@@ -65,7 +66,12 @@ def _is_furniture(element: Element) -> bool:
 
 
 def _has_empty_mount(outline: Outline) -> bool:
-    return any(_is_mount(e) and outline.size(e) < _NEXT_TO_NOTHING / 4 for e in outline.document.elements)
+    # Text belongs to its block, so an unknown element, which is inline, has to be searched.
+    mounts = (kin.elements[0] for kin in outline.document.kins if _is_mount(kin.elements[0]))
+    return any(
+        not outline.size(mount) and (mount.tag in BLOCKS or not text_of(mount))
+        for mount in islice(mounts, 16)
+    )
 
 
 def _is_mount(element: Element) -> bool:

@@ -7,10 +7,10 @@ from typing import Any
 
 from lxml import etree
 
-from exitgate.brief.dom import MAX_TAGS
 from exitgate.brief.formats.page import read_whole
 from exitgate.brief.formats.reading import Reading
 from exitgate.brief.links import MAX_LINKS
+from exitgate.brief.nesting import MAX_TAGS
 from exitgate.brief.unconvertible import Unconvertible
 
 MAX_ENTRIES = 2000

@@ -1,7 +1,6 @@
 """Reads HTML."""
 
 import re
-from collections.abc import Iterator
 from html import unescape
 
 from exitgate.brief.dom import Document, parse_html
@@ -21,24 +20,28 @@ _SELF_CLOSING = re.compile(r"<([a-zA-Z][\w:-]*+)([^<>]*+)(?<=/)>")
 _CDATA = re.compile(r"<!\[CDATA\[(.*?)(?:\]\]>|\Z)", re.DOTALL)
 _TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
 _ADDRESSES = ("https://", "http://", "data:image/", "/")
+_UNPARSED = names("noscript template script style")
 _MECHANICAL = names("class style d points viewBox transform srcset sizes data-srcset src href rel media")
 
 
 def read_page(html: str, url: str | None) -> Reading:
     seen = view(parse_html(html))
-    texts = list(_everything_said(seen))
+    texts = _everything_said(seen)
     outline = Outline(seen)
     if fallback := _fallback(html, outline):
+        seen.document.discard()
         seen, outline = fallback.view, fallback
         texts += (block.text for block in seen.blocks)
-    return Reading(
-        parts=write(main_content(outline)),
+    reading = Reading(
+        parts=list(write(main_content(outline))),
         texts=texts,
         title=outline.title,
         links=links(seen, url),
         render_required=is_shell(outline),
         findings=_findings(seen),
     )
+    seen.document.discard()
+    return reading
 
 
 def read_whole(html: str, url: str | None, title: str = "") -> Reading:
@@ -73,23 +76,23 @@ def _findings(seen: View) -> dict[str, int]:
     return {"HIDDEN_TEXT": len(seen.hidden)}
 
 
-def _everything_said(seen: View) -> Iterator[str]:
-    yield from [block.text for block in seen.blocks + seen.hidden]
-    yield from seen.document.comments
-    yield from [text_of(e) for e in seen.unread if e.children and e.tag not in ("noscript", "template")]
+def _everything_said(seen: View) -> list[str]:
+    texts = [block.text for block in seen.blocks + seen.hidden] + seen.document.comments
+    texts += [
+        text_of(element) for element in seen.unread if element.children and element.tag not in _UNPARSED
+    ]
     for element in seen.document.all("noscript") + seen.document.all("template"):
-        yield unescape(_TAG.sub(" ", element.own_text()))
+        texts.append(unescape(_TAG.sub(" ", element.own_text())))
     for script in seen.document.all("script"):
-        kind = script.get("type").lower()
-        if kind == "application/ld+json" or kind.endswith(("/plain", "markdown", ".txt")):
-            yield json_text(script.own_text())
-    yield from _attribute_values(seen.document)
+        if script.get("type").lower().endswith(("/ld+json", "/plain", "markdown", ".txt")):
+            texts.append(json_text(script.own_text()))
+    return texts + _attribute_values(seen.document)
 
 
 def _attribute_values(document: Document) -> list[str]:
     return [
         value
-        for element in document.elements
-        for name, value in element.attributes.items()
+        for kin in document.kins
+        for name, value in kin.attributes.items()
         if name not in _MECHANICAL and value and len(value) > 15 and not value.startswith(_ADDRESSES)
     ]

@@ -1,0 +1,77 @@
+import pytest
+
+from exitgate.brief.dom import parse_html
+from exitgate.brief.extract.outline import Outline
+from exitgate.brief.extract.readable import readability_choice
+from exitgate.brief.visible import view
+from tests.support.pages import FOOTER, MENU, html, paragraphs, sentence
+
+
+def body(content):
+    return html(f"<title>Ferries</title>{MENU}{content}{FOOTER}").body
+
+
+@pytest.mark.parametrize(
+    "clutter",
+    [
+        f"<aside>{paragraphs('tram', 2)}</aside>",
+        f"<div class=relatedStories>{paragraphs('tram', 2)}</div>",
+        f"<div id=comments>{paragraphs('tram', 30)}</div>",
+        f"<div style='position:fixed'>{paragraphs('tram', 1)}</div>",
+        f"<figure><figcaption>{sentence('tram')}</figcaption></figure>",
+        f"<p><a href=/next>{sentence('tram')}</a></p>",
+    ],
+    ids=["aside", "related", "comments", "pinned", "caption", "teaser"],
+)
+def test_an_article_is_kept_without_its_clutter(clutter):
+    expected = "\n\n".join(["# Ferries", *(sentence("ferry", number) for number in range(6))])
+    assert body(f"<article><h1>Ferries</h1>{paragraphs('ferry')}{clutter}</article>") == expected
+
+
+def test_a_manual_keeps_the_short_sections_beside_a_long_one():
+    text = body(
+        f"<div><h1>Ferries</h1><section><h2>Use</h2>{paragraphs('ferry', 20)}</section>"
+        "<section><h2>Example</h2><pre>sail()</pre></section>"
+        "<section><h2>Notes</h2><p>Dogs travel free.</p></section></div>"
+    )
+    assert text.startswith("# Ferries\n\n## Use")
+    assert text.endswith("sail()\n```\n\n## Notes\n\nDogs travel free.")
+
+
+def test_a_wrapper_named_like_furniture_is_not_furniture():
+    assert sentence("ferry") in body(f"<div class='layout sidebar-left'>{paragraphs('ferry')}</div>")
+
+
+def test_a_shop_keeps_its_linked_titles_and_prices():
+    card = "<div class=card><h3><a href=/{0}>Rope {0}</a></h3><p>$9</p><button>Add to basket</button></div>"
+    text = body(f"<main><h1>Ropes</h1>{''.join(map(card.format, range(12)))}</main>")
+    assert text.count("### Rope") == text.count("$9") == 12
+    assert "basket" not in text
+
+
+def test_a_thread_keeps_its_replies():
+    replies = "".join(
+        f"<div class=comment><p>{sentence('reply', n)}</p><a href=#r>Quote</a></div>" for n in range(8)
+    )
+    text = body(
+        f"<div itemtype=https://schema.org/QAPage><h1>Ferries</h1>{paragraphs('ferry')}{replies}</div>"
+    )
+    assert sentence("reply", 7) in text
+    assert "Quote" not in text
+
+
+def test_noscript_is_read_only_when_the_page_has_little_else():
+    fallback = f"<noscript>{paragraphs('reply')}<p hidden>quince</p></noscript><script></script>"
+    brief = html(f"<div id=app></div>{fallback}")
+    assert sentence("reply", 5) in brief.body
+    assert "quince" not in brief.body
+    assert not brief.render_required
+    assert "reply" not in body(paragraphs("ferry") + fallback)
+
+
+def test_readability_chooses_among_visible_passages():
+    markup = (
+        f"<div><p>Print</p></div><div><div>{paragraphs('ferry')}<p hidden>{sentence('tram')}</p></div></div>"
+    )
+    chosen = readability_choice(Outline(view(parse_html(markup))))
+    assert [passage.text for passage in chosen] == [sentence("ferry", number) for number in range(6)]

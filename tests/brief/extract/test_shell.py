@@ -1,0 +1,47 @@
+import pytest
+
+from tests.support.pages import FOOTER, MENU, html, paragraphs
+
+SCRIPT = "<script src=/app.js></script>"
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        f"<div id=root></div>{SCRIPT}",
+        f"<app-root></app-root>{SCRIPT}",
+        f"<div class=x></div>{SCRIPT}",
+        f"<div id=__next><p>Loading…</p></div>{SCRIPT}",
+        f"<noscript>You need to enable JavaScript to run this app.</noscript><h1>Ferries</h1>{SCRIPT}",
+        f"<noscript>{'This site needs JavaScript. ' * 12}</noscript>{SCRIPT}",
+        "<p>Please enable JavaScript to continue.</p>",
+        "<p>Bitte aktivieren Sie JavaScript.</p>",
+        f"{MENU}<main></main>{FOOTER}{SCRIPT}",
+        f"{MENU}<main><h1>Ferries</h1><div id=app></div></main>{FOOTER}{SCRIPT}",
+        f"{MENU}<main style='opacity:0'>{paragraphs('ferry')}</main>{FOOTER}{SCRIPT}",
+        f"<h1>{{{{ ferry.name }}}}</h1>{SCRIPT}",
+    ],
+)
+def test_shells(markup):
+    brief = html(markup)
+    assert (brief.outcome, brief.render_required) == ("kept", True)
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        "",
+        "<h1>Not found</h1>",
+        f"<h1>Closed</h1><p>No ferry today.</p>{SCRIPT}",
+        f"<div id=app><p>No ferry today.</p></div>{SCRIPT}",
+        f"{MENU}<p>No ferry today.</p>{FOOTER}{SCRIPT}",
+        f"<nav hidden>{paragraphs('menu')}</nav><p>No ferry today.</p>{SCRIPT}",
+        f"<p>No ferry today.</p><div hidden>{paragraphs('ferry')}</div>",
+        f"<img src=chart.png>{SCRIPT}",
+        f"<h1>Index</h1>{'<p><a href=/a>Tides</a></p>' * 20}{SCRIPT}",
+        f"<noscript>Please enable JavaScript.</noscript><div id=app></div>{paragraphs('ferry')}{SCRIPT}",
+        f"<p>Browsers let you enable JavaScript for one site only.</p>{paragraphs('ferry', 2)}{SCRIPT}",
+    ],
+)
+def test_pages_that_are_not(markup):
+    assert not html(markup).render_required
