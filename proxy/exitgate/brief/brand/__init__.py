@@ -1,0 +1,1 @@
+"""A site's identity, read from its page and its style sheets."""

@@ -1,0 +1,16 @@
+"""`exitgate brief`: URLs to a typed brief."""
+
+from typing import TYPE_CHECKING
+
+from exitgate.cli import research as shared
+
+if TYPE_CHECKING:
+    from exitgate.research.api import Research
+
+
+@shared.researching(shared.Model, shared.Privacy, shared.Pages)
+def brief(
+    research: "Research", urls: shared.Urls, question: shared.Question = None, render: shared.Render = False
+) -> None:
+    """Fetch pages and summarize them in one step."""
+    shared.emit_brief(research.brief(*urls, question=question, render=render))

@@ -1,0 +1,17 @@
+"""The defaults that the commands and the Python class share."""
+
+TIMEOUT = "15s"
+MAX_BYTES = "5MiB"
+MAX_CHARS = 100_000
+CONCURRENCY = 8
+
+CRAWL_PAGES = 50
+CRAWL_DEPTH = 5
+CRAWL_DOWNLOAD = "50MiB"
+CRAWL_TIME = "5m"
+CRAWL_DELAY = 0.25
+
+RESULTS = 5
+
+MODEL_TIMEOUT = "2m"
+MAX_TOKENS = 4096

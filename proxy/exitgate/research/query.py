@@ -1,0 +1,120 @@
+"""Takes out of a search query what could tell a search engine about the asker's own affairs."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from exitgate.brief.invisible import strip_invisible
+from exitgate.brief.model import Wire
+from exitgate.errors import ExitgateError
+from exitgate.policy.terms import Terms
+
+MAX_QUERY_LENGTH = 2000
+
+type Kind = Literal[
+    "private term", "e-mail address", "URL", "file name", "phone number", "number", "operator"
+]
+
+_EXTENSIONS = (
+    "pdf|docx?|xls[xmb]?|pptx?|od[tsp]|rtf|txt|md|csv|tsv|jsonl?|xml|ya?ml|toml|ini|cfg|conf|env|log|sql|db|"
+    "sqlite3?|parquet|ipynb|zip|tar|t?gz|7z|rar|bak|png|jpe?g|gif|svg|heic|webp|tiff?|mp[34]|mov|wav|eml|msg|"
+    "pem|key|pfx|p12|html?|py|rb|go|rs|java|cpp|php|sh|exe|dmg|numbers|pages|qbw|psd"
+)
+# Two letters are a country, except in the names of JavaScript libraries.
+_SUFFIXES = (
+    "com|org|net|edu|gov|mil|int|info|biz|app|dev|xyz|cloud|online|site|shop|tech|"
+    "internal|local|corp|lan|test|example|(?!js)[a-z]{2}"
+)
+_END = r"(?![a-z0-9_]|\.[a-z0-9])"
+_SHAPES: tuple[tuple[Kind, str], ...] = (
+    ("URL", r"(?<![a-z0-9+.:-])(?:[a-z0-9+.:-]+://|www\.)\S*"),
+    ("e-mail address", r"(?<![\w.+'%:-])[\w.+'%:-]++@[\w-]+(?:\.[\w-]+)*"),
+    ("file name", r"(?<![^\s\"'(=])(?:[a-z]:[\\/]|\\\\|~/|\.{0,2}/)[\w.]\S*"),
+    ("URL", rf"(?<![\w.:-])[\w:-]++(?:\.[\w-]+)*\.(?:{_SUFFIXES})(?::\d+)?/\S*"),
+    ("file name", rf"(?<!\S)\S*[\w)]\.(?:{_EXTENSIONS}){_END}|(?<!\S)[^\s_/-]*+[_/-]\S*\.[jt]sx?{_END}"),
+    ("URL", rf"(?<![\w.:-])[\w:-]++(?:\.[\w-]+)*\.(?:{_SUFFIXES}){_END}"),
+)
+_PHONE = re.compile(r"(?<![\w.,$€£¥])\+?\(?\d(?:[ ./()-]{0,2}\d){6,}(?![\w%])")
+_WITH_DIGITS = re.compile(r"[$€£¥₹#+]?[A-Za-z\d]+(?:[.,:/_'-][A-Za-z\d]+)*[%$€£¥₹]?")
+_YEARS = re.compile(r"(?:19|20)\d\d(?:s|[-/](?:19|20)\d\d)?", re.ASCII)
+_VERSION = re.compile(r"\d{1,2}\.\d{1,2}(?:\.\d{1,3}|\.x)?", re.ASCII)
+# s3, ipv6, utf-8, sha256, v2.1, python3.12, 2fa; but not 5k.
+_NAME = re.compile(
+    r"[a-z][a-z-]*\d{1,3}(?:\.\d{1,2}){0,2}[a-z-]*|\d(?!(?:[kmbx]|bn)$)[a-z]{1,2}", re.A | re.I
+)
+_UNIT = r"(?:[%$€£¥₹]|\b(?:usd|eur|gbp|chf|jpy|dollars?|euros?|pounds|percent|thousand|[mb]illion|bn|[km])\b)"
+_UNIT_AFTER = re.compile(rf"\s*{_UNIT}", re.IGNORECASE)
+_UNIT_BEFORE = re.compile(r"(?:[$€£¥₹]|\b(?:usd|eur|gbp|chf|jpy))\s*$", re.IGNORECASE)
+# To SearXNG, !name picks an engine, !! redirects, :de sets the language and <3 the timeout.
+_OPERATOR = re.compile(r"(?<!\S)[!:<]+(?=\w)")
+_GAP = "\N{OBJECT REPLACEMENT CHARACTER}"
+
+
+class Removed(Wire):
+    """`text` is None for a private term, which is not repeated anywhere."""
+
+    kind: Kind
+    text: str | None
+
+
+class Query(Wire):
+    """`sent` is None if too little was left to search for."""
+
+    sent: str | None
+    removed: tuple[Removed, ...]
+
+
+def clean(query: str, terms: Sequence[Terms] = ()) -> Query:
+    if len(query) > MAX_QUERY_LENGTH:
+        raise ExitgateError(f"a query has at most {MAX_QUERY_LENGTH} characters")
+    removed: list[Removed] = []
+
+    def cut(kind: Kind, pattern: re.Pattern[str], text: str, stays: Callable[[re.Match[str]], bool]) -> str:
+        def replace(match: re.Match[str]) -> str:
+            if stays(match):
+                return match[0]
+            private = any(listed.find(match[0]) for listed in terms)
+            removed.append(Removed(kind=kind, text=None if private else match[0]))
+            return " "
+
+        return pattern.sub(replace, text)
+
+    def cut_terms(text: str) -> str:
+        while found := next((listed for listed in terms if listed.find(text)), None):
+            text = found.mask(text, _GAP)
+            removed.extend([Removed(kind="private term", text=None)] * text.count(_GAP))
+            text = text.replace(_GAP, " ")
+        return text
+
+    text = strip_invisible(unicodedata.normalize("NFKC", query))[0].replace(_GAP, " ")
+    # Addresses go whole, before a term inside one could leave the rest unrecognisable.
+    for kind, pattern in _SHAPES:
+        text = cut(kind, re.compile(pattern, re.IGNORECASE), text, lambda _: False)
+    text = cut("phone number", _PHONE, cut_terms(text), _is_years_and_versions)
+    text = cut("number", _WITH_DIGITS, text, _is_public)
+    # What was cut may have stood between the words of a term.
+    text = cut("operator", _OPERATOR, cut_terms(text), lambda _: False)
+    words = [word for word in text.split() if any(map(str.isalnum, word))]
+    return Query(sent=" ".join(words) if _is_enough(words, bool(removed)) else None, removed=tuple(removed))
+
+
+def _is_years_and_versions(match: re.Match[str]) -> bool:
+    return all(_YEARS.fullmatch(part) or _VERSION.fullmatch(part) for part in match[0].split())
+
+
+def _is_public(match: re.Match[str]) -> bool:
+    """Whether a word has no digits, or is a year, a version of something, or a name such as s3."""
+    word, before = match[0], match.string[: match.start()]
+    if not any(map(str.isdigit, word)) or _NAME.fullmatch(word):
+        return True
+    if _UNIT_BEFORE.search(before) or _UNIT_AFTER.match(match.string, match.end()):
+        return False
+    return bool(_YEARS.fullmatch(word) or (_VERSION.fullmatch(word) and before.strip()))
+
+
+def _is_enough(words: list[str], anything_removed: bool) -> bool:
+    """One word is a query if it is all that was asked. As a remnant, it is another question."""
+    lettered = [word for word in words if any(map(str.isalpha, word))]
+    unspaced = sum(unicodedata.east_asian_width(char) == "W" for word in lettered for char in word)
+    return len(lettered) + unspaced // 4 >= (2 if anything_removed else 1)

@@ -1,0 +1,126 @@
+"""One chat completion that follows a JSON schema, from an OpenAI-compatible endpoint."""
+
+import asyncio
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from exitgate.errors import ExitgateError
+from exitgate.policy.codes import Code
+from exitgate.research.client import Client, Failure, Response
+from exitgate.research.endpoint import MAX_REPLY_BYTES, Endpoint
+from exitgate.text.printable import printable
+
+ATTEMPTS = 4
+MAX_WAIT_SECONDS = 60
+
+_TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
+_OVERFLOW = re.compile(r"context[ _](?:length|size|window)|too long|too many tokens", re.IGNORECASE)
+
+
+class NoReply(Exception):
+    """This call gave nothing, though another might. The argument is a code."""
+
+
+class TooLong(NoReply):
+    """The prompt or the reply did not fit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    endpoint: Endpoint
+    name: str | None
+    key: str | None = field(repr=False)
+    timeout: float
+    max_tokens: int
+
+
+class Chat:
+    """Raises ExitgateError for what no other call would cure, such as a wrong key."""
+
+    def __init__(self, client: Client, model: Model) -> None:
+        self._client, self._model = client, model
+        self._tuning = {"max_tokens": model.max_tokens, "temperature": 0}
+
+    async def complete(self, system: str, user: str, schema: dict[str, Any]) -> str:
+        request = {
+            **({"model": self._model.name} if self._model.name else {}),
+            "messages": [{"role": "system", "content": system}, {"role": "user", "content": user}],
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "notes", "strict": True, "schema": schema},
+            },
+        }
+        for attempt in range(ATTEMPTS):
+            tuning = self._tuning
+            response = await self._post(request | tuning)
+            if response.status == 200:
+                return _content(response)
+            if response.status not in _TRANSIENT:
+                self._tuning = self._retuned(tuning, response)
+                continue
+            wait = 2**attempt if response.retry_after is None else response.retry_after
+            if wait > MAX_WAIT_SECONDS or attempt == ATTEMPTS - 1:
+                break
+            await asyncio.sleep(wait)
+        raise NoReply("MODEL_RATE_LIMITED" if response.status == 429 else "MODEL_UNAVAILABLE")
+
+    async def _post(self, request: dict[str, Any]) -> Response:
+        model = self._model
+        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        if model.key:
+            headers["Authorization"] = f"Bearer {model.key}"
+        try:
+            response = await self._client.send(
+                model.endpoint.target,
+                headers,
+                method="POST",
+                body=json.dumps(request).encode(),
+                max_bytes=MAX_REPLY_BYTES,
+                timeout=model.timeout,
+            )
+        except Failure as failure:
+            if failure.code == Code.TIMEOUT:
+                raise NoReply("MODEL_TIMEOUT") from None
+            if failure.code == Code.PRIVATE_TERM:
+                raise NoReply(failure.code) from None
+            if failure.code == Code.UPSTREAM_FAILED:
+                raise NoReply("MODEL_UNAVAILABLE") from None
+            advice = model.endpoint.advice(failure.code)
+            raise ExitgateError(f"cannot ask the model: {failure}{advice}") from None
+        if response.delivery:
+            raise ExitgateError("summarize needs the model's raw reply, which a `deliver` rule withholds")
+        return response
+
+    def _retuned(self, tuning: dict[str, int], response: Response) -> dict[str, int]:
+        """Reasoning models refuse a temperature, and know the cap on tokens by another name."""
+        complaint = response.content[:2000].decode(errors="replace")
+        if response.status == 413 or _OVERFLOW.search(complaint):
+            raise TooLong("MODEL_CONTEXT_EXCEEDED")
+        if "max_tokens" in tuning and "max_completion_tokens" in complaint:
+            return {"max_completion_tokens" if key == "max_tokens" else key: tuning[key] for key in tuning}
+        if "temperature" in tuning and "temperature" in complaint:
+            return {key: tuning[key] for key in tuning if key != "temperature"}
+        if response.status in (401, 403):
+            raise ExitgateError(f"the model's endpoint answered {response.status}: check EXITGATE_MODEL_KEY")
+        complaint = complaint.replace(self._model.key, "[key]") if self._model.key else complaint
+        raise ExitgateError(
+            f"the model's endpoint answered {response.status}: check --model-url (it often ends in /v1) "
+            f"and --model. It said: {printable(complaint, 300)}"
+        )
+
+
+def _content(response: Response) -> str:
+    try:
+        choice = json.loads(response.content)["choices"][0]
+        reason, content = choice.get("finish_reason"), choice["message"].get("content")
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise NoReply("MODEL_BAD_REPLY") from None
+    if reason == "length":
+        raise TooLong("MODEL_CUT_OFF")
+    if reason == "content_filter" or choice["message"].get("refusal"):
+        raise NoReply("MODEL_REFUSED")
+    if not isinstance(content, str):
+        raise NoReply("MODEL_BAD_REPLY")
+    return content
