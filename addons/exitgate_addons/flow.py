@@ -85,6 +85,7 @@ class Flow:
         self.requests_carried = 0
         self.admitted = False
         """Every addon has seen the request and let it pass."""
+        self.recheck_due = False
         self.sent = False
         """Something has gone to the origin."""
         self.answered = False

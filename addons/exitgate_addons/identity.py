@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from exitgate.policy import grants
 from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.document import DEFAULT_PROFILE
 from exitgate.policy.identity import Client, identify_grant, identify_source
 from exitgate.store.errors import StoreUnavailable
 from exitgate_addons.flow import Flow
@@ -43,7 +44,7 @@ class Identity:
 
     def has_lapsed(self, flow: Flow) -> bool:
         """A quick test of whether `recheck` would now fail."""
-        grant = flow.client.grant
+        grant = flow.client.grant if hasattr(flow, "client") else None
         return grant is not None and (
             grant.id in self._revoked or grant.expires <= time.time() or self._stale
         )
@@ -71,7 +72,12 @@ class Identity:
         client = identify_grant(self._gate.policy, claims, time.time(), self._revoked)
         if self._stale:
             raise StoreUnavailable("cannot tell whether the grant was revoked")
-        return client
+        settings = self._gate.settings
+        if settings.client is None:
+            return client
+        if claims.profile != (settings.profile or DEFAULT_PROFILE):
+            raise Refusal(Code.AUTH_REQUIRED, "This gate serves one profile, and the grant is for another.")
+        return client._replace(name=settings.client)
 
     async def refresh(self) -> None:
         """Read the revocations, unless that was done a moment ago."""

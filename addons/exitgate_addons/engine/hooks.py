@@ -41,6 +41,14 @@ class Hooks:
             if flow.response is not None:
                 return
         flow.admitted = True
+        if flow.recheck_due:
+            self.judge_again(flow)
+
+    def judge_again(self, flow: Flow) -> None:
+        """Run `recheck` now, or for a flow that is still being admitted, before anything of it leaves."""
+        flow.recheck_due = not flow.admitted
+        for hook in self.recheck if flow.admitted else ():
+            hook(flow)
 
     async def run(self, hooks: list[Hook], flow: Flow) -> None:
         for hook in hooks:

@@ -197,9 +197,9 @@ class Link:
 
     def ended(self, orderly: bool) -> None:
         # Only an orderly end can complete a body that runs until the connection closes.
-        if orderly and not self.finished and self.streams:
+        listening, self.finished = not self.finished, True
+        if orderly and listening and self.streams:
             self.run(self.layer.handle_event(events.ConnectionClosed(self.layer.conn)))
-        self.finished = True
         for stream in list(self.streams.values()):
             stream.fail(self.lost())
         if not self.streams:

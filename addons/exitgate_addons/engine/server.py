@@ -95,10 +95,9 @@ class Server:
     def recheck(self, concerned: Callable[[Flow], bool] = lambda _: True) -> None:
         """End the flows that would not be admitted now."""
         for flow in list(self._tasks):
-            if flow.admitted and concerned(flow):
+            if concerned(flow):
                 try:
-                    for hook in self._hooks.recheck:
-                        hook(flow)
+                    self._hooks.judge_again(flow)
                 except Exception as failure:
                     flow.abort(failure)
 

@@ -49,7 +49,9 @@ def build(wanted: str | None) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=panels[name])
         else:
-            app.command(name, rich_help_panel=panels[name])(command)
+            # The options after `run`'s first argument belong to the command that it runs.
+            parsing = {"allow_interspersed_args": name != "run"}
+            app.command(name, rich_help_panel=panels[name], context_settings=parsing)(command)
     return app
 
 

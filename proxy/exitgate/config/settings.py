@@ -90,5 +90,5 @@ class Settings:
     drain_timeout: float = 25
     log_stdout: bool = False
     log_rotate_bytes: int = 64 << 20
-    log_keep_seconds: float | None = 90 * 86400
+    log_keep_seconds: float | None = None
     log_keep_bytes: int | None = None
