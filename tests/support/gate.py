@@ -42,6 +42,11 @@ def eventually(condition, seconds=20):
     return value
 
 
+def code(response):
+    """The code of an httpx response that is a refusal, or None."""
+    return response.headers.get("X-Exitgate-Code")
+
+
 def local(host, *origins, **settings):
     """An allow rule for a host that these mock origins serve on loopback."""
     return {
@@ -94,6 +99,11 @@ class Gate:
         self.process.terminate()
         self.process.wait(30)
 
+    def keep(self, client):
+        """Close this client with the gate."""
+        self._clients.append(client)
+        return client
+
     def set_policy(self, policy):
         """Rewrite the policy, and wait until every process has it."""
         loaded = len(self.events("policy_loaded"))
@@ -112,21 +122,22 @@ class Gate:
         """An httpx client that goes through the gate. Give `trust` for a tunnelled origin's own CA."""
         proxy = f"http://agent:{grant}@127.0.0.1:{self.port}" if grant else self.url
         context = ssl.create_default_context(cafile=trust or self.ca)
-        self._clients.append(
+        return self.keep(
             httpx.Client(proxy=proxy, verify=context, trust_env=False, **{"timeout": 20} | options)
         )
-        return self._clients[-1]
 
     def connect(self):
         """A plain socket to the proxy port."""
-        self._clients.append(socket.create_connection(("127.0.0.1", self.port), timeout=20))
-        return self._clients[-1]
+        return self.keep(socket.create_connection(("127.0.0.1", self.port), timeout=20))
 
     def variables(self, *arguments):
         """What `exitgate env` says."""
         return json.loads(
             exitgate("env", "--json", "--state", self.state, "--listen", self.port, *arguments).stdout
         )
+
+    def grant(self, *arguments):
+        return exitgate("grant", "--state", self.state, *arguments, check=True).stdout.strip()
 
     def log(self):
         return list(read_requests([self.state / "audit"]))

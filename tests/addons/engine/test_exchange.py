@@ -1,0 +1,147 @@
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import h2.errors
+from hyperframe.frame import GoAwayFrame
+
+from exitgate.verify.mocks.origin import Reply
+from tests.support import raw
+from tests.support.gate import eventually, local
+from tests.support.h2_origin import H2Origin
+
+
+def test_http2_reaches_an_http2_origin_with_trailers_on_one_connection(serve, authority):
+    def answer(session, stream, headers, body):
+        session.reply(stream, [bytes(body)], trailers=[("grpc-status", "0"), ("x-exitgate-code", "forged")])
+
+    with H2Origin(authority.server_context("ok.test"), answer) as origin:
+        client = raw.H2Client(serve({"allow": [local("ok.test", origin)]}), "ok.test", origin.port)
+
+        streams = [
+            client.start(method="POST", headers=[("te", "trailers")], body=b"%d" % n) for n in range(8)
+        ]
+        answers = list(map(client.finish, streams))
+
+    assert [(bytes(a.data), a.trailers) for a in answers] == [
+        (b"%d" % n, {"grpc-status": "0"}) for n in range(8)
+    ]
+    assert origin.connections == 1
+    assert origin.requests[0][0].items() >= {"te": "trailers", ":authority": client.authority}.items()
+
+
+def test_a_polite_goaway_loses_no_request(serve, authority):
+    def answer(session, stream, headers, body):
+        if headers[":path"] == "/last":
+            session.sock.sendall(GoAwayFrame(last_stream_id=stream).serialize())
+        if headers[":path"] == "/refused" and origin.connections == 2:
+            session.h2.reset_stream(stream, h2.errors.ErrorCodes.REFUSED_STREAM)
+            return session.flush()
+        return session.reply(stream, [bytes(body) or b"ok"])
+
+    with H2Origin(authority.server_context("ok.test"), answer) as origin:
+        client = raw.H2Client(serve({"allow": [local("ok.test", origin)]}), "ok.test", origin.port)
+
+        assert [client.request(path).data for path in ("/last", "/next")] == [b"ok", b"ok"]
+        assert client.request("/refused", method="POST", body=b"again").data == b"again"
+        assert origin.connections == 3
+
+
+def test_a_request_on_a_connection_that_went_stale_is_retried_only_if_that_is_safe(serve, origin):
+    used = set()
+    origin.routes["/"] = lambda seen: (
+        None if seen.connection in used else used.add(seen.connection) or Reply()
+    )
+    client = serve({"allow": [local("ok.test", origin)]}).client()
+    url = origin.url("ok.test")
+
+    assert [client.get(url).text, client.get(url).text, client.put(url, content=b"body").text] == ["ok"] * 3
+    assert origin.requests[-1].body == b"body"
+    assert client.post(url, content=b"once").json()["code"] == "UPSTREAM_FAILED"
+    assert [seen.method for seen in origin.requests].count("POST") == 1
+
+
+def test_responses_without_a_body_keep_the_connection(serve, origin):
+    origin.routes |= {"/204": Reply(b"", 204), "/304": Reply([], 304), "/": Reply(b"x" * 500)}
+    client = serve({"allow": [local("ok.test", origin)]}).client()
+
+    assert client.head(origin.url("ok.test")).headers["Content-Length"] == "500"
+    assert client.head(origin.url("bad.test")).status_code == 403
+    assert [client.get(origin.url("ok.test", path)).status_code for path in origin.routes] == [204, 304, 200]
+    assert origin.connections == 1
+
+
+def test_concurrent_http2_streams_use_an_http1_origin_side_by_side(serve, tls_origin):
+    together = threading.Barrier(10, timeout=20)
+    tls_origin.routes["*"] = lambda seen: (together.wait(), Reply(seen.path.encode()))[1]
+    client = raw.H2Client(serve({"allow": [local("ok.test", tls_origin)]}), "ok.test", tls_origin.port)
+
+    for _ in range(2):
+        streams = [client.start(f"/{n}") for n in range(10)]
+        assert [client.finish(stream).data for stream in streams] == [b"/%d" % n for n in range(10)]
+    assert tls_origin.connections == 10
+
+
+def test_a_client_that_leaves_ends_the_origins_side(serve, origin):
+    ended = threading.Event()
+    origin.routes["/"] = lambda seen: raw.is_closed(seen.connection) and ended.set()
+    gate = serve({"allow": [local("ok.test", origin)]})
+    sock = gate.connect()
+
+    sock.sendall(b"GET %s HTTP/1.1\r\n\r\n" % origin.url("ok.test").encode())
+    eventually(lambda: origin.requests)
+    sock.close()
+
+    assert ended.wait(20)
+    assert gate.record(detail="the client left")["status"] is None
+
+
+def test_a_reader_that_stalls_stops_the_origin(serve, origin, tls_origin, authority):
+    """Without backpressure the origin would hand over all that it has, for the gate to hold."""
+    sent = {}
+
+    def pour(way):
+        for sent[way] in range(0, 128 << 20, 16384):
+            yield bytes(16384)
+
+    origin.routes["*"] = tls_origin.routes["*"] = lambda seen: Reply(pour(seen.path))
+    with H2Origin(
+        authority.server_context("ok.test"), lambda s, stream, *_: s.reply(stream, pour("/h2"))
+    ) as h2_origin:
+        gate = serve(
+            {
+                "allow": [
+                    local("ok.test", origin, tls_origin, h2_origin),
+                    local("other.test", tls_origin, tls="tunnel"),
+                ]
+            }
+        )
+        gate.connect().sendall(b"GET %s HTTP/1.1\r\n\r\n" % origin.url("ok.test", "/h1").encode())
+        tunnel = raw.connect_tls(gate, "other.test", tls_origin.port, trust=authority.cert)
+        tunnel.sendall(b"GET /tunnel HTTP/1.1\r\n\r\n")
+        raw.H2Client(gate, "ok.test", tls_origin.port).start("/mixed")
+        client = raw.H2Client(gate, "ok.test", h2_origin.port)
+        client.start("/h2")
+
+        history = [{}]
+        eventually(
+            lambda: history.append(dict(sent)) or (len(sent) == 4 and history[-25:] == [sent] * 25), 60
+        )
+
+    assert max(sent.values()) < 64 << 20
+
+
+def test_rapid_resets_end_the_connection(serve, tls_origin):
+    gate = serve({"allow": [local("ok.test", tls_origin, paths=["/a"])]})
+    client = raw.H2Client(gate, "ok.test", tls_origin.port)
+
+    def flood():
+        with contextlib.suppress(OSError):
+            for _ in range(3000):
+                client.h2.reset_stream(client.start("/b", end=False))
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(flood).result()
+    assert raw.is_closed(client.sock)
+    assert gate.client().get(tls_origin.url("ok.test", "/a")).text == "ok"
+    assert eventually(lambda: 'code="OVERLOADED"' in gate.metrics())

@@ -1,0 +1,13 @@
+"""Policies from text, without a gate."""
+
+import tempfile
+from pathlib import Path
+
+from exitgate.config.load import load_policy
+
+
+def policy_from(text, *allow, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "policy.yaml")
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_policy(path, allow, **options)
