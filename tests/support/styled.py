@@ -90,6 +90,7 @@ HIDDEN = [
     ),
     nested("display:none", "display:block"),
     nested("opacity:0", "opacity:1"),
+    nested("", "flex:1;height:0;overflow:hidden"),
     nested("font-size:0", "font-size:2em"),
     nested("color:#00f", "background:#00f"),
     nested("background:#000", ""),
@@ -179,6 +180,9 @@ SHOWN = [
     nested("visibility:hidden", "visibility:visible"),
     nested("font-size:0", "font-size:1rem"),
     nested("color:#fff", "color:initial"),
+    nested("display:flex", "flex:1;width:0;overflow:hidden"),
+    nested("line-height:0;overflow:hidden", "line-height:1"),
+    f"<table><tr><td style='height:0;overflow:hidden'>{WORD}</table>",
     nested("background:#000", "color:#fff"),
     nested("position:relative;margin-top:300px", "position:absolute;top:-200px"),
     *map(
@@ -186,6 +190,7 @@ SHOWN = [
         [
             ".c{display:none} #a p{display:block}",
             ".C{display:none}",
+            ":root{color-scheme:dark} .c{color:#fff}",
             ".c:hover{display:none}",
             ".c::before{display:none}",
             ".c,::-moz-selection{display:none}",

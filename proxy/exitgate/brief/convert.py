@@ -96,7 +96,7 @@ def _read(body: Body, url: str | None, max_chars: int) -> Reading:
         case "markdown":
             from exitgate.brief.formats.markdown import read_markdown
 
-            return read_markdown(body.text(), url)
+            return read_markdown(body.text(), url, max_chars)
         case "feed":
             from exitgate.brief.formats.feed import read_feed
 

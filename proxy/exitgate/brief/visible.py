@@ -1,6 +1,6 @@
 """Splits a page into the blocks of text that a reader sees, and the text that nobody does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from exitgate.brief.css.style import Style, Styles
@@ -74,11 +74,14 @@ def text_of(element: Element) -> str:
     return "".join(pieces).strip()
 
 
-def view(document: Document, *, scripting: bool = True) -> View:
+def view(document: Document, *, scripting: bool = True, revealed: Iterable[Element] = ()) -> View:
+    """See `Styles.revealed`. Whatever is hidden inside those elements stays hidden."""
     styles, not_prose = Styles(document), NOT_PROSE if scripting else NOT_PROSE - {"noscript"}
+    styles.revealed.update(revealed)
     seen = _Viewer(document, styles, not_prose).walk()
     # Many sites hide <body> until their styles have loaded. That sets no text apart from the rest.
-    if not seen.blocks and styles.unveil():
+    if seen.hidden and not seen.blocks and (document.all("script") or document.all("link")):
+        styles.revealed.update(document.all("html") + document.all("body"))
         return _Viewer(document, styles, not_prose).walk()
     return seen
 

@@ -24,8 +24,8 @@ def body(content):
     ids=["aside", "related", "comments", "pinned", "caption", "teaser"],
 )
 def test_an_article_is_kept_without_its_clutter(clutter):
-    expected = "\n\n".join(["# Ferries", *(sentence("ferry", number) for number in range(6))])
-    assert body(f"<article><h1>Ferries</h1>{paragraphs('ferry')}{clutter}</article>") == expected
+    expected = "\n\n".join(["# Ferries", *(sentence("ferry", number) for number in range(9))])
+    assert body(f"<article><h1>Ferries</h1>{paragraphs('ferry', 9)}{clutter}</article>") == expected
 
 
 def test_a_manual_keeps_the_short_sections_beside_a_long_one():

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.pages import FOOTER, MENU, html, paragraphs
+from tests.support.pages import FOOTER, MENU, findings, html, paragraphs
 
 SCRIPT = "<script src=/app.js></script>"
 
@@ -45,3 +45,14 @@ def test_shells(markup):
 )
 def test_pages_that_are_not(markup):
     assert not html(markup).render_required
+
+
+def test_a_shell_gives_hidden_text_only_if_a_script_is_plainly_about_to_show_it():
+    waiting = f"<p>Loading</p><div hidden id=S:0>{paragraphs('ferry')}<p hidden>quince</p></div>"
+    streamed = html(f"{waiting}<script>swap('S:0')</script>")
+    assert "ferry" in streamed.body
+    assert "quince" not in streamed.body
+    assert streamed.render_required
+    assert findings(streamed)["AWAITED_TEXT"] == 6
+    assert html(waiting + SCRIPT).body == "Loading"
+    assert "ferry" not in html(f"{paragraphs('tram')}{waiting}<script>swap('S:0')</script>").body

@@ -16,7 +16,7 @@ from exitgate.brief.css.matching import Matcher
 from exitgate.brief.css.properties import LONGHANDS, expand
 from exitgate.brief.css.selectors import PLAIN, InvalidSelector, parse_selector
 from exitgate.brief.css.syntax import NAME, comma_separated, items, space_separated, unescape
-from exitgate.brief.css.utilities import own_styles
+from exitgate.brief.css.utilities import KNOWN_CLASSES, own_styles
 from exitgate.brief.dom import Document, Element, Kin
 
 type Layer = tuple[float, ...]
@@ -72,11 +72,19 @@ class Cascade:
         self._merged: dict[tuple[object, ...], Declared] = {}
         for element in sorted(document.all("style") + document.all("link"), key=lambda e: e.index):
             self._read_element(element)
+        self._redefined = (
+            frozenset(filter(self._defines, KNOWN_CLASSES)) if self._by_selector else frozenset()
+        )
+
+    def _defines(self, name: str) -> bool:
+        """Whether the page's own rule for a class says how it is shown, so that no guess is needed."""
+        rule = self._by_selector.get(f".{name}")
+        return rule is not None and not rule.winners.keys().isdisjoint(("display", "visibility", "opacity"))
 
     def declared(self, element: Element) -> Declared:
         """The winning declaration of each longhand. Elements with the same rules share one result."""
         if (own := self._own.get(element.kin)) is None:
-            own = self._own[element.kin] = own_styles(element)
+            own = self._own[element.kin] = own_styles(element, self._redefined)
         key = (own, *self._by_element[element]) if element in self._by_element else own
         if (merged := self._merged.get(key)) is None:
             attached = [self._attached(css, rank) for css, rank in zip(own, _OWN_RANKS, strict=True) if css]

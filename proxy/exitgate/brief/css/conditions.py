@@ -33,7 +33,7 @@ _DISCRETE = {
 }
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 _COMPARISON = re.compile(r"([<>]=?|=)")
-_RESOLUTION = re.compile(r"(\d*\.?\d+)(dpi|dppx|x)")
+_RESOLUTION = re.compile(r"(\d*\.\d+|\d+)(dpi|dppx|x)")
 
 
 @lru_cache(maxsize=1024)

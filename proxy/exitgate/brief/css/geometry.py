@@ -30,6 +30,7 @@ class Box:
     values: Mapping[str, str]
     inline: bool
     """Sizes, overflow and transforms do not apply to an inline box."""
+    flex_item: bool
     em: float
     rem: float
     contained: bool
@@ -55,12 +56,14 @@ class Box:
 
     def _collapsed(self) -> bool:
         overflow = {self.values.get("overflow-x", "visible"), self.values.get("overflow-y", "visible")}
-        if overflow == {"visible"} or self.values.get("display") == "contents":
+        display = self.values.get("display", "")
+        capped = 0 in (self.length("max-width"), self.length("max-height"))
+        # Tables grow to fit their content, and so does a flex item that is told to.
+        grows = "table" in display or (self.flex_item and bool(self.length("flex-grow")) and not capped)
+        if overflow == {"visible"} or display == "contents" or grows:
             return False
         for size, sides in (("width", ("left", "right")), ("height", ("top", "bottom"))):
             limits = [limit for name in (size, f"max-{size}") if (limit := self.length(name)) is not None]
-            if size == "height" and not limits and self.length("line-height", self.em) == 0:
-                limits = [0.0] if self.em > _SLIVER and self.values.get("position") != "relative" else []
             padding = sum(self.length(f"padding-{side}") or 0 for side in sides)
             if limits and max(min(limits), self.length(f"min-{size}") or 0) + padding <= _SLIVER:
                 return True

@@ -40,9 +40,11 @@ _LENGTHS = {
 }
 _SIGNED = frozenset({*_SIDES, "margin-left", "margin-top", "text-indent"})
 _COLOURS = names("color background-color -webkit-text-fill-color")
-_NUMBERS = names("opacity zoom scale translate line-height")
+_NUMBERS = names("opacity zoom scale translate flex-grow")
 _FUNCTIONS = names("clip clip-path transform filter background-image mask-image")
-_FREE = names("background-clip text-shadow -webkit-text-stroke animation-name animation-fill-mode")
+_FREE = names(
+    "background-clip text-shadow -webkit-text-stroke animation-name animation-fill-mode color-scheme"
+)
 _ALIASES = {
     **{
         f"-webkit-{name}": name for name in ("transform", "clip-path", "filter", "background-clip", "opacity")
@@ -78,6 +80,10 @@ def _background(parts: list[str]) -> list[str]:
     ]
 
 
+def _flex(parts: list[str]) -> list[str]:
+    return ["0" if parts[0] == "none" else parts[0] if parts[0].replace(".", "").isdecimal() else "1"]
+
+
 def _animation(parts: list[str]) -> list[str]:
     return [" ".join(parts)] * 2
 
@@ -87,6 +93,7 @@ _SHORTHANDS: dict[str, tuple[tuple[str, ...], Callable[[list[str]], list[str]]]]
     "margin": (("margin-top", "margin-left"), lambda parts: _box(parts)[::3]),
     "padding": (tuple(f"padding-{side}" for side in _SIDES), _box),
     "overflow": (("overflow-x", "overflow-y"), lambda parts: (parts * 2)[:2]),
+    "flex": (("flex-grow",), _flex),
     "font": (("font-size",), _font),
     "background": (("background-color", "background-image", "background-clip"), _background),
     "animation": (("animation-name", "animation-fill-mode"), _animation),

@@ -19,6 +19,7 @@ MIN_FONT_SIZE = 4.0
 MIN_OPACITY = 0.06
 
 _INITIAL = {"visibility": "visible", "color": "black", "font-size": "medium", "display": "inline"}
+_DARK_CANVAS = Colour(0.07, 0.07, 0.07)
 _LINK_BLUE = Colour(0, 0, 0.93)
 
 
@@ -69,7 +70,8 @@ class Styles:
         self._budget = Budget()
         self._cascade = Cascade(document, self._budget)
         self._rem = DEFAULT_FONT_SIZE
-        self._unveiled = False
+        self.revealed: set[Element] = set()
+        """Elements to treat as a script would leave them: displayed, visible and opaque."""
         self._shared: dict[tuple[Style, int, bool, bool], Style] = {}
         ink = None if self._cascade.lacks_sheets else BLACK
         self.initial = Style(Variables({}, None, self._budget), ink, WHITE, {})
@@ -82,28 +84,28 @@ class Styles:
             style = self._shared[key] = self._compute(declared, parent, block=key[2], link=link)
         if element.parent is None:
             self._rem = style.font_size
-        if element.tag in ("html", "body") and (style.removed or not style.shows_text):
-            return self._whole_page(style)
-        if not style.shows_text and style.backdrop and self._over_picture(element):
-            style = replace(style, backdrop=None)
-            style.shows_text = style.is_legible()
-        return style
-
-    def _whole_page(self, style: Style) -> Style:
-        """No page is meant to be blank, so a sheet that we lack must set the size or the backdrop."""
-        style = replace(style)
-        if self._cascade.lacks_sheets:
+            if style.values.get("color-scheme", "").replace("only", "").strip() == "dark":
+                style = _in_the_dark(style)
+        if style.shows_text and not style.removed:
+            return style
+        if element in self.revealed:
+            style = replace(style, removed=False, visible=True, opacity=parent.opacity, scale=parent.scale)
+        elif style.removed:
+            return style
+        else:
+            style = replace(style)
+        if self._cascade.lacks_sheets and self._is_whole_page(element):
+            # No page is meant to be blank, so a sheet that we lack must set the size or the backdrop.
             style.font_size = style.font_size if style.font_size >= MIN_FONT_SIZE else DEFAULT_FONT_SIZE
             style.backdrop = None if style.backdrop == WHITE else style.backdrop
-        if self._unveiled:
-            style.removed, style.visible, style.opacity, style.scale = False, True, 1.0, 1.0
+        elif style.backdrop and style.visible and self._over_picture(element):
+            style.backdrop = None
         style.shows_text = style.is_legible()
         return style
 
-    def unveil(self) -> bool:
-        """Stop the root from hiding the page, if a script or a linked sheet could be about to show it."""
-        self._unveiled = self._cascade.lacks_sheets or bool(self._document.all("script"))
-        return self._unveiled
+    def _is_whole_page(self, element: Element) -> bool:
+        size = element.end - element.index
+        return element.tag in ("html", "body", "main") or size > max(100, len(self._document.elements) / 2)
 
     def _over_picture(self, element: Element) -> bool:
         """Whether the element may lie on a picture or a panel beside it, as a caption on a banner does."""
@@ -172,12 +174,10 @@ class Styles:
 
     def _apply_box(self, style: Style, values: dict[str, str], parent: Style) -> None:
         display = values.get("display", "block" if style.block else "inline")
-        blockified = (
-            values.get("position") in ("absolute", "fixed")
-            or values.get("float", "none") != "none"
-            or parent.values.get("display", "").endswith(("flex", "grid"))
-        )
-        box = Box(values, display == "inline" and not blockified, style.font_size, self._rem, parent.contains)
+        layout = parent.values.get("display", "")
+        floats = values.get("position") in ("absolute", "fixed") or values.get("float", "none") != "none"
+        inline = display == "inline" and not floats and not layout.endswith(("flex", "grid"))
+        box = Box(values, inline, layout.endswith("flex"), style.font_size, self._rem, parent.contains)
         style.contains |= values.get("position", "static") != "static"
         style.block = style.block or not display.startswith(("inline", "contents", "-webkit-inline", "ruby"))
         style.removed = display in ("none", "table-column", "table-column-group") or (
@@ -223,9 +223,18 @@ class Styles:
             )
 
 
+def _in_the_dark(root: Style) -> Style:
+    ink = WHITE if root.ink is BLACK else root.ink
+    style = replace(root, ink=ink, backdrop=_DARK_CANVAS if root.backdrop is WHITE else root.backdrop)
+    style.shows_text = style.is_legible()
+    return style
+
+
 def _layered(paint: Colour | None, style: Style) -> Colour | None:
     if paint is None or paint.alpha == 1:
         return paint
+    if paint.alpha == 0:
+        return style.backdrop
     return paint.over(style.backdrop) if style.backdrop else None
 
 

@@ -33,20 +33,32 @@ _RESPONSIVE = {
         "flex grid table table-cell table-row contents"
     )
 }
-_KNOWN = frozenset({*_HIDING, *_OTHER, *_RESPONSIVE, "text-transparent", "overflow-hidden"})
+# Other spellings of "shown on a wide screen", and animations that fade an element in by themselves.
+_SHOWN_LATER = re.compile(
+    r"(?<!\S)(?:(?:tablet|laptop|desktop|desk|medium|large|xs|min-\[\w+\]|@\w+):(?:block|flex|grid|inline|table)"
+    r"|(?:db|dib|flex)-(?:ns|l)(?!\S)|show-for-(?:medium|large)|visible-(?:md|lg)|animate-\[?(?:fade|slide))"
+)
+_NO_SIZE = names("h-0 w-0 max-h-0 size-0")
+_GROWS = names("flex-1 flex-auto grow flex-grow min-w-full min-h-full")
+KNOWN_CLASSES = frozenset({*_HIDING, *_OTHER, *_RESPONSIVE, "text-transparent", "overflow-hidden"})
 _ATTRIBUTES = {"bgcolor": "background-color", "color": "color", "text": "color"}
+_TABLE_PARTS = {"table": "table", "tr": "table-row", "td": "table-cell", "th": "table-cell"}
 _HEXADECIMAL = re.compile(r"[0-9a-fA-F]{3}|[0-9a-fA-F]{6}")
 _HONOURED_ON = {"bgcolor": names("body table tbody tr td th"), "color": names("font"), "text": names("body")}
 _STYLING_ATTRIBUTES = frozenset({*_ATTRIBUTES, "hidden", "popover", "background"})
 
 
-def own_styles(element: Element) -> tuple[str, str, str]:
+def own_styles(element: Element, redefined: frozenset[str]) -> tuple[str, str, str]:
     """What an element brings with it: its defaults, its utility classes and its style attribute."""
     attributes = element.attributes
-    has_defaults = element.tag == "dialog" or not _STYLING_ATTRIBUTES.isdisjoint(attributes)
+    has_defaults = (
+        element.tag == "dialog"
+        or element.tag in _TABLE_PARTS
+        or not _STYLING_ATTRIBUTES.isdisjoint(attributes)
+    )
     return (
         _default_style(element) if has_defaults else "",
-        _utility_style(attributes.get("class") or ""),
+        _utility_style(attributes.get("class") or "", redefined),
         attributes.get("style") or "",
     )
 
@@ -56,6 +68,8 @@ def _default_style(element: Element) -> str:
     attributes = element.attributes
     closed = element.tag == "dialog" and "open" not in attributes
     declarations = ["display:none"] if closed or "hidden" in attributes or "popover" in attributes else []
+    if element.tag in _TABLE_PARTS and not declarations:
+        declarations.append(f"display:{_TABLE_PARTS[element.tag]}")
     for attribute, name in _ATTRIBUTES.items():
         if element.tag in _HONOURED_ON[attribute] and (value := element.get(attribute).strip()):
             declarations.append(
@@ -67,18 +81,20 @@ def _default_style(element: Element) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _utility_style(class_attribute: str) -> str:
+def _utility_style(class_attribute: str, redefined: frozenset[str]) -> str:
     """What well-known classes would do if the linked sheet that defines them had been loaded."""
-    classes = class_attribute.lower().split()
-    if _KNOWN.isdisjoint(classes):
+    classes = set(class_attribute.lower().split()) - redefined
+    if KNOWN_CLASSES.isdisjoint(classes):
         return ""
-    variants = [_RESPONSIVE[name] for name in classes if name in _RESPONSIVE]
-    if variants:
+    if variants := [_RESPONSIVE[name] for name in classes if name in _RESPONSIVE]:
         return "display:none" if max(variants)[1] else ""
-    if not _HIDING.isdisjoint(classes):
+    if _SHOWN_LATER.search(class_attribute):
+        return ""
+    collapsed = (
+        "overflow-hidden" in classes and not _NO_SIZE.isdisjoint(classes) and _GROWS.isdisjoint(classes)
+    )
+    if collapsed or not _HIDING.isdisjoint(classes):
         return "display:none"
     if "text-transparent" in classes and "bg-clip-text" not in classes:
         return "color:transparent"
-    if "overflow-hidden" in classes and not {"h-0", "w-0", "max-h-0", "size-0"}.isdisjoint(classes):
-        return "display:none"
-    return ";".join([_OTHER[name] for name in classes if name in _OTHER])
+    return ";".join([style for name, style in _OTHER.items() if name in classes])

@@ -135,4 +135,5 @@ def _worth(passage: Passage) -> float:
         return passage.size
     if passage.is_data:
         return passage.size * (1 - passage.linked) / 2
-    return 0 if passage.element.tag == "li" and passage.linked < 0.5 else -passage.size / 2
+    harmless = passage.linked < 0.5 and (passage.is_sentence or passage.element.tag in ("li", "dt", "dd"))
+    return 0 if harmless else -passage.size / 2

@@ -7,16 +7,18 @@ from exitgate.brief.dom import Element
 from exitgate.brief.extract.furniture import Role, role_of
 from exitgate.brief.extract.outline import Outline
 from exitgate.brief.tags import BLOCKS, MEDIA, names
-from exitgate.brief.visible import text_of
+from exitgate.brief.visible import Block, text_of
 
 # Sizes in characters. A page with more content than _SOME is never a shell.
 _NEXT_TO_NOTHING, _SOME = 80, 400
-_MORE_THAN_A_FOOTER = 2000
+_MORE_THAN_MENUS, _MORE_THAN_A_FOOTER = 1200, 2000
 _SCRIPT_TYPES = names("module text/javascript application/javascript") | {""}
 _MOUNT_ID = re.compile(
     r"(?:^|[-_])(?:app|application|root|mount|spa|react|vue|svelte)$|^_+(?:next|nuxt|gatsby)", re.I
 )
-_MOUNT_ATTRIBUTES = names("ng-app ng-view ui-view data-reactroot data-v-app v-cloak ng-cloak")
+_CLOAKS = names("v-cloak x-cloak ng-cloak")
+_MOUNT_ATTRIBUTES = names("ng-app ng-view ui-view data-reactroot data-v-app")
+_QUOTED_NAME = re.compile(r"""["']#?([\w:-]{1,40})["']""")
 _WIDGET_ID = re.compile(r"fb-|modal|portal|toast|chat|cookie|consent|comment", re.IGNORECASE)
 _ASKS = (
     r"enabl|requir|need|turn on|disabled|turned off|without|activ|aktivier|benötig|habilit|abilit|attiv|ativ|"
@@ -31,34 +33,52 @@ _PLACEHOLDER = re.compile(r"\{\{[^{}]{1,80}\}\}")
 
 def is_shell(outline: Outline) -> bool:
     own = [passage for passage in outline.passages if passage.role is not Role.CHROME]
+    unmarked = sum(passage.size for passage in own if not passage.role)
+    if unmarked >= _MORE_THAN_MENUS or sum(p.prose for p in outline.passages) >= _MORE_THAN_A_FOOTER:
+        return False
     notices = {passage for passage in own if passage.size < _SOME and asks_for_scripts(passage.text)}
     # Titles of products and stories are content even though they are links. Menu items are shorter.
     size = sum(p.size * (1 if p.size > 30 and not p.role else 1 - p.linked) for p in own if p not in notices)
-    if size >= _SOME or sum(passage.prose for passage in outline.passages) >= _MORE_THAN_A_FOOTER:
+    if size >= _SOME:
         return False
     scripted = any(script.get("type").lower() in _SCRIPT_TYPES for script in outline.document.all("script"))
-    if scripted and _waits_hidden(outline, size):
+    if scripted and sum(len(" ".join(block.text.split())) for block in _waiting(outline)) > max(
+        2 * _NEXT_TO_NOTHING, 4 * size
+    ):
         return True
     if size >= _NEXT_TO_NOTHING:
         has_prose = any(p.prose and not p.role and p not in notices for p in own)
-        return scripted and (bool(notices) or _has_empty_mount(outline)) and not has_prose
+        return (
+            scripted and (bool(notices) or _has_empty_mount(outline)) and not has_prose and unmarked < _SOME
+        )
     if notices or (_has_empty_mount(outline) and (scripted or not size)):
         return True
     return scripted and _says_nothing(outline, size)
+
+
+def awaited(outline: Outline) -> set[Element]:
+    """The hidden parts of a shell that are plainly the page itself, which a script is about to show."""
+    document = outline.document
+    named = set(_QUOTED_NAME.findall(" ".join(script.own_text() for script in document.all("script"))))
+    landmarks = document.all("main")[:1] + ([] if outline.headline else document.all("h1")[:1])
+    return {
+        element
+        for block in _waiting(outline)
+        for element in islice(block.element.lineage(), 16)
+        if element.get("id") in named
+        or any(map(element.holds, landmarks))
+        or not _CLOAKS.isdisjoint(element.attributes)
+    }
 
 
 def asks_for_scripts(text: str) -> bool:
     return "script" in text.lower() and bool(_NOTICE.search(text))
 
 
-def _waits_hidden(outline: Outline, size: float) -> bool:
+def _waiting(outline: Outline) -> list[Block]:
     """Closed menus and dialogs are hidden too, but no reader is waiting for them."""
-    waiting = sum(
-        len(" ".join(block.text.split()))
-        for block in outline.view.hidden
-        if not any(map(_is_furniture, islice(block.element.lineage(), 16)))
-    )
-    return waiting > max(2 * _NEXT_TO_NOTHING, 4 * size)
+    hidden = outline.view.hidden
+    return [block for block in hidden if not any(map(_is_furniture, islice(block.element.lineage(), 16)))]
 
 
 def _is_furniture(element: Element) -> bool:

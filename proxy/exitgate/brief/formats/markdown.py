@@ -7,13 +7,15 @@ from markdown_it import MarkdownIt
 from exitgate.brief.formats.page import read_whole
 from exitgate.brief.formats.reading import Reading
 
-MAX_CHARS = 1_000_000
+# Rendering is slow, so the source is read only as far as could fill the body.
+_SOURCE_PER_CHARACTER = 4
 
 
-def read_markdown(text: str, url: str | None) -> Reading:
+def read_markdown(text: str, url: str | None, max_chars: int) -> Reading:
+    limit = max(max_chars, 100_000) * _SOURCE_PER_CHARACTER
     # Definitions that nothing uses are the usual way to write a comment, and never reach the HTML.
     environment: dict[str, dict[str, dict[str, str]]] = {}
-    html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text[:MAX_CHARS], environment)
+    html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text[:limit], environment)
     reading = read_whole(f"<!doctype html><body>{html}", url)
     titles = [definition["title"] for definition in environment.get("references", {}).values()]
-    return replace(reading, texts=reading.texts + titles, truncated=len(text) > MAX_CHARS)
+    return replace(reading, texts=reading.texts + titles, truncated=len(text) > limit)

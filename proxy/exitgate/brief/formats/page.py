@@ -5,8 +5,9 @@ from html import unescape
 
 from exitgate.brief.dom import Document, parse_html
 from exitgate.brief.extract.content import main_content
+from exitgate.brief.extract.furniture import Role
 from exitgate.brief.extract.outline import Outline
-from exitgate.brief.extract.shell import asks_for_scripts, is_shell
+from exitgate.brief.extract.shell import asks_for_scripts, awaited, is_shell
 from exitgate.brief.formats.reading import Reading
 from exitgate.brief.formats.text import json_text
 from exitgate.brief.links import links
@@ -15,7 +16,7 @@ from exitgate.brief.tags import VOID, names
 from exitgate.brief.visible import View, text_of, view
 
 # In characters: <noscript> is read where the page has little else, and only if it is substantial.
-_LITTLE, _SUBSTANTIAL = 500, 200
+_LITTLE, _SUBSTANTIAL = 300, 200
 _SELF_CLOSING = re.compile(r"<([a-zA-Z][\w:-]*+)([^<>]*+)(?<=/)>")
 _CDATA = re.compile(r"<!\[CDATA\[(.*?)(?:\]\]>|\Z)", re.DOTALL)
 _TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
@@ -25,22 +26,20 @@ _MECHANICAL = names("class style d points viewBox transform srcset sizes data-sr
 
 
 def read_page(html: str, url: str | None) -> Reading:
-    seen = view(parse_html(html))
-    texts = _everything_said(seen)
-    outline = Outline(seen)
+    first = view(parse_html(html))
+    texts, findings = _everything_said(first), _findings(first)
+    outline = Outline(first)
     if fallback := _fallback(html, outline):
-        seen.document.discard()
-        seen, outline = fallback.view, fallback
-        texts += (block.text for block in seen.blocks)
-    reading = Reading(
-        parts=list(write(main_content(outline))),
-        texts=texts,
-        title=outline.title,
-        links=links(seen, url),
-        render_required=is_shell(outline),
-        findings=_findings(seen),
-    )
-    seen.document.discard()
+        outline, shell = fallback, False
+        texts += (block.text for block in outline.view.blocks)
+    elif (shell := is_shell(outline)) and (revealed := awaited(outline)):
+        outline = Outline(view(first.document, revealed=revealed))
+        texts += (block.text for block in outline.view.blocks)
+        findings["AWAITED_TEXT"] = max(0, len(outline.view.blocks) - len(first.blocks))
+    parts = list(write(main_content(outline)))
+    reading = Reading(parts, texts, outline.title, links(outline.view, url), shell, findings=findings)
+    for document in (first.document, outline.document):
+        document.discard()
     return reading
 
 
@@ -60,16 +59,18 @@ def xhtml_as_html(xhtml: str) -> str:
 
 def _fallback(html: str, outline: Outline) -> Outline | None:
     """The page as it looks with scripts off, if that is the only way that it says anything."""
-    if outline.content_size >= _LITTLE:
+    if sum(passage.prose for passage in outline.passages if not passage.role) >= _LITTLE:
         return None
-    offered = " ".join(
-        _TAG.sub(" ", " ".join(tag.own_text() for tag in outline.document.all("noscript"))).split()
-    )
-    is_notice = len(offered) < 2 * _LITTLE and asks_for_scripts(offered)
-    if is_notice or len(offered) < max(_SUBSTANTIAL, 4 * outline.content_size):
+    enough = max(_SUBSTANTIAL, 3 * outline.content_size)
+    if sum(len(_TAG.sub("", tag.own_text())) for tag in outline.document.all("noscript")) < enough:
         return None
     fallback = Outline(view(parse_html(html, scripting=False), scripting=False))
-    return fallback if fallback.content_size > outline.content_size else None
+    notices = sum(
+        p.size
+        for p in fallback.passages
+        if p.role is not Role.CHROME and p.size < 2 * _SUBSTANTIAL and asks_for_scripts(p.text)
+    )
+    return fallback if fallback.content_size - 3 * notices >= enough else None
 
 
 def _findings(seen: View) -> dict[str, int]:
