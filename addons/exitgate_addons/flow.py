@@ -65,6 +65,8 @@ class Flow:
         self.over_h2 = over_h2
         self.request = request
         self.request_body: Body | None = None
+        self.waits_for_continue = request.headers.get("expect", "").lower() == "100-continue"
+        """The client sends no body until it is asked to, which is once the origin has been reached."""
         self.response: http.Response | None = None
         self.response_body: Body | None = None
         self.up = Meter(Code.REQUEST_TOO_LARGE)

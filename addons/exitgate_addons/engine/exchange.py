@@ -61,23 +61,22 @@ class Exchange:
 
     async def run(self) -> None:
         flow, hooks = self._flow, self._hooks
-        waits_for_continue = self._client.head.request.headers.get("expect", "").lower() == "100-continue"
         if not self._client.head.end_stream:
             flow.request_body = metered(flow, self._client, flow.up)
         await hooks.admit(hooks.requestheaders, flow)
         try:
             if flow.response is None:
-                await self._ask_origin(waits_for_continue)
+                await self._ask_origin()
                 await hooks.run(hooks.responseheaders, flow)
             assert flow.response is not None
             await (self._relay_websocket if flow.response.status_code == 101 else self._answer)(flow.response)
         finally:
             self._let_origin_go()
 
-    async def _ask_origin(self, waits_for_continue: bool) -> None:
+    async def _ask_origin(self) -> None:
         flow = self._flow
         origin = self._origin = await self._link.origins.stream(flow)
-        if waits_for_continue and flow.request_body:
+        if flow.waits_for_continue and flow.request_body:
             self._link.send_continue(self._client)
         try:
             head = await self._send(origin, flow.request_body)
