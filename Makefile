@@ -4,6 +4,7 @@ PYTHON ?= $(firstword $(foreach p,python3 python3.14 python3.13 python3.12,$(she
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest
+export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: run test test-system test-deploy test-compose test-llm lint bench endure fuzz pin
 

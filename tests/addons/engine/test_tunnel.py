@@ -7,7 +7,7 @@ import pytest
 
 from exitgate.verify.mocks.origin import Origin, Reply
 from tests.support import raw
-from tests.support.gate import local
+from tests.support.gate import eventually, local
 
 
 def client_hello(name):
@@ -38,12 +38,9 @@ def test_only_tls_for_the_named_host_gets_through(serve, origin):
         sock.sendall(opening)
         assert raw.is_closed(sock)
 
-    assert (
-        gate.record(code="HOST_MISMATCH")["decision"]
-        == gate.record(code="PROTOCOL_NOT_ALLOWED")["decision"]
-        == "deny"
-    )
-    assert [(record["bytes_up"], bool(record["code"])) for record in gate.log()] == [(0, True)] * 4
+    eventually(lambda: sum(record["decision"] == "deny" for record in gate.log()) == 4)
+    codes = ["HOST_MISMATCH"] * 2 + ["PROTOCOL_NOT_ALLOWED"] * 2
+    assert [(record["code"], record["bytes_up"]) for record in gate.log()] == [(each, 0) for each in codes]
     assert origin.requests == []
 
 
