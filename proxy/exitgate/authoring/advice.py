@@ -1,25 +1,23 @@
 """Says what would admit a group of refused requests, or why nothing should."""
 
-import json
-import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from exitgate.audit.records import Record
+from exitgate.authoring.logged import by_a_deny_rule, by_the_rules, request_of
+from exitgate.authoring.spelling import Fields, origin_fields, spell
 from exitgate.config.load import parse_rule
 from exitgate.errors import ExitgateError
-from exitgate.policy.addresses import Reach, reach
+from exitgate.policy.addresses import Address, Reach, reach
 from exitgate.policy.codes import Code
 from exitgate.policy.decide import Request, decide
 from exitgate.policy.model import Policy
 from exitgate.policy.paths import query_names
 from exitgate.policy.rules import AllowRule
-from exitgate.policy.target import DEFAULT_PORTS, Target
+from exitgate.policy.target import Target
 
 MAX_ITEMS = 5
-_MISSES = frozenset(code for code in Code if code.endswith("_NOT_ALLOWED")) - {Code.REDIRECT_NOT_ALLOWED}
-_DENY_LABEL = re.compile(r"(?:\S+\.)?deny\[")
-_BARE = re.compile(r"[A-Za-z/][\w./-]*", re.ASCII)
 _NOTES: dict[str, str] = {
     Code.BLOCKED_ADDRESS: "Leads to an address that is not public. No rule is proposed for that.",
     Code.HOST_MISMATCH: "The client named two different hosts. No rule admits that.",
@@ -42,19 +40,19 @@ class Advice(NamedTuple):
 def advise(group: Sequence[Record], policy: Policy | None) -> Advice:
     """`group` holds refusals with one host, port, code and profile, newest first."""
     newest = group[0]
-    if newest["code"] not in _MISSES:
+    if not by_the_rules(newest):
         return Advice(note=_NOTES.get(newest["code"], "Not a matter for the allowlist."))
-    if _DENY_LABEL.match(newest["rule"] or ""):
+    if by_a_deny_rule(newest):
         return Advice(note=f"Refused by {newest['rule']}. A deny rule always wins.")
     try:
-        requests = [_request(record) for record in group[:200]]
+        requests = [request_of(record) for record in group[:200]]
         profile = policy.profiles.get(newest["profile"]) if policy else None
         if profile and all(decide(profile, request).decision == "allow" for request in requests):
             return Advice(note="The allowlist admits this destination now.")
         address = requests[0].target.host.address
         if address is not None and reach(address) is not Reach.PUBLIC:
             return Advice(note=_NOTES[Code.BLOCKED_ADDRESS])
-        rule = _spell(_fields(requests, newest["code"]))
+        rule = spell(_fields(requests, newest["code"]))
         parse_rule(rule, AllowRule)
     except (ValueError, ExitgateError):
         return Advice(note="No simple rule describes these requests.")
@@ -62,20 +60,19 @@ def advise(group: Sequence[Record], policy: Policy | None) -> Advice:
     return Advice(rule, "Refused before its method was seen, so this admits every method." if blind else None)
 
 
-def _request(record: Record) -> Request:
-    url = record["url"] or ""
-    target = Target.parse(url if "://" in url else f"https://{url}")
-    return Request(target, record["method"] or "GET", websocket=record["kind"] == "websocket")
+def allow_option(target: Target, addresses: Iterable[Address] = (), **settings: object) -> str | None:
+    """The option that opens this origin at these addresses, for a shell. None if nothing can open it."""
+    kinds = {str(address): reach(address) for address in addresses}
+    if Reach.FORBIDDEN in kinds.values():
+        return None
+    if private := sorted(address for address, kind in kinds.items() if kind is Reach.PRIVATE):
+        settings["private_addresses"] = private
+    return f"--allow {shlex.quote(spell(origin_fields(target) | settings))}"
 
 
-def _fields(requests: Sequence[Request], code: str) -> dict[str, object]:
-    target = requests[0].target
-    fields: dict[str, object] = {
-        "host": str(target.host),
-        "schemes": sorted({r.target.scheme for r in requests}),
-    }
-    if target.port != DEFAULT_PORTS[target.scheme]:
-        fields["ports"] = [target.port]
+def _fields(requests: Sequence[Request], code: str) -> Fields:
+    fields = origin_fields(requests[0].target)
+    fields["schemes"] = sorted({request.target.scheme for request in requests})
     methods = {request.method for request in requests}
     if "CONNECT" not in methods:  # a refused CONNECT never showed what it would carry
         fields["methods"] = sorted(methods)[:MAX_ITEMS]
@@ -90,12 +87,3 @@ def _fields(requests: Sequence[Request], code: str) -> dict[str, object]:
     if code == Code.QUERY_NOT_ALLOWED:
         fields["query"] = sorted({name for r in requests for name in query_names(r.target.query)})[:20]
     return fields
-
-
-def _spell(value: object) -> str:
-    """Flow-style YAML. Whatever a client chose is quoted unless it is plainly a word."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_spell(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_spell, value)) + "]"
-    return value if isinstance(value, str) and _BARE.fullmatch(value) else json.dumps(value)

@@ -1,0 +1,197 @@
+"""Finds rules that load, but probably do not do what their author meant."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from ipaddress import ip_network
+from typing import Literal, NamedTuple
+
+from exitgate.policy.addresses import Reach, reach
+from exitgate.policy.index import HostIndex
+from exitgate.policy.model import Allow, Deny, Policy, Profile
+from exitgate.policy.names import Host, HostPattern, suffix_kind
+from exitgate.policy.paths import Segments
+from exitgate.policy.rules import AllowRule, DenyRule, Match, Scope
+from exitgate.policy.target import DEFAULT_PORTS
+
+MAX_NEIGHBOURS = 16
+"""A rule is compared with this many others for each host pattern and path above it, so time stays linear."""
+
+_SETTINGS = tuple(name for name in AllowRule.model_fields if name not in Scope.model_fields)
+_READS = frozenset({"GET", "HEAD", "OPTIONS"})
+
+
+class Finding(NamedTuple):
+    """A note is about something that is as often meant as not."""
+
+    where: str
+    level: Literal["warning", "note"]
+    message: str
+
+
+def lint(policy: Policy) -> list[Finding]:
+    findings = []
+    for profile in policy.profiles.values():
+        for allow in profile.allow:
+            findings += [_about(allow, message) for message in _risks(allow.rule)]
+        findings += _conflicts(profile)
+    return findings
+
+
+def _about(allow: Allow, message: str, level: Literal["warning", "note"] = "warning") -> Finding:
+    return Finding(allow.where, level, f"{allow.label}: {message}")
+
+
+def _risks(rule: AllowRule) -> Iterator[str]:
+    host = rule.host
+    if host.text == "*" and (rule.websocket or not _READS.issuperset(rule.methods or ["any"])):
+        yield "write methods to every host let data go anywhere: list `methods: [GET, HEAD]` alone"
+    if host.text.startswith("*.") and suffix_kind(host.text[2:]) == "shared":
+        yield "this is shared hosting, where anyone can get a name: list the names that you need"
+    network = ip_network("127.0.0.1") if host.text == "localhost" else host.network
+    if network is None or Reach.PUBLIC in (reach(network[0]), reach(network[-1])):
+        return
+    if network.num_addresses == 1 and reach(network[0]) is Reach.FORBIDDEN:
+        yield "a metadata or wildcard address is always refused: remove the rule"
+    elif not any(network.overlaps(excepted) for excepted in rule.private_addresses):
+        yield f'a private address stays refused without `private_addresses: ["{network}"]`'
+
+
+def _conflicts(profile: Profile) -> Iterator[Finding]:
+    allows, denies = list(profile.allow), list(profile.deny)
+    near_allows, near_denies = _Neighbours(allows), _Neighbours(denies)
+    dead: dict[int, Finding] = {}
+    overlaps: dict[int, Finding] = {}
+    for index, allow in enumerate(allows):
+        for other in near_denies.of(allow.rule):
+            if _denies_all(denies[other].rule, allow.rule):
+                dead[index] = _about(allow, f"shadowed by {_name(denies[other])}, since deny always wins")
+        for other in near_allows.of(allow.rule):
+            first, second = allows[min(index, other)], allows[max(index, other)]
+            if first is second or (first.where == second.where and first.label.startswith("preset ")):
+                continue
+            differing = ", ".join(_differing(first, second))
+            if other < index and _covers(first.rule, second.rule):
+                lost = f", so its {differing} never applies: move it up" if differing else ": remove it"
+                # A user's rule in front of a preset's is the way to change the preset.
+                level: Literal["warning", "note"] = (
+                    "note" if second.label.startswith("preset ") else "warning"
+                )
+                dead.setdefault(index, _about(second, f"shadowed by {_name(first)}{lost}", level))
+            elif differing and _overlap(first.rule, second.rule):
+                message = f"overlaps {_name(first)}, which comes first and has another {differing}"
+                exception = _host_covers(second.rule.host, first.rule.host) and _covers(
+                    second.rule, first.rule
+                )
+                overlaps.setdefault(
+                    max(index, other), _about(second, message, "note" if exception else "warning")
+                )
+    for _, finding in sorted((overlaps | dead).items()):
+        yield finding
+
+
+def _name(entry: Allow | Deny) -> str:
+    return f"{entry.label} ({entry.where})"
+
+
+def _differing(first: Allow, second: Allow) -> Iterator[str]:
+    for name in _SETTINGS:
+        one, other = (first, second) if name == "limits" else (first.rule, second.rule)
+        if getattr(one, name) is not getattr(other, name) and getattr(one, name) != getattr(other, name):
+            yield f"`{name}`"
+
+
+@dataclass(slots=True)
+class _Node:
+    ending: list[int] = field(default_factory=list)
+    passing: list[int] = field(default_factory=list)
+    children: dict[str, "_Node"] = field(default_factory=dict)
+
+
+class _Neighbours:
+    """Rules by host pattern and then by path, to find those that might cover or overlap another."""
+
+    def __init__(self, entries: Iterable[Allow | Deny]) -> None:
+        roots: dict[HostPattern, _Node] = {}
+        for index, entry in enumerate(entries):
+            for path in _paths(entry.rule):
+                node = roots.setdefault(entry.rule.host, _Node())
+                for segment in path:
+                    _remember(node.passing, index)
+                    node = node.children.setdefault(segment, _Node())
+                _remember(node.ending, index)
+        self._roots = HostIndex((host, (host, root)) for host, root in roots.items())
+
+    def of(self, rule: Match) -> list[int]:
+        """The positions of rules whose host pattern covers this rule's, and whose paths come near."""
+        host = Host(rule.host.text, rule.host.network[0] if rule.host.network else None)
+        roots = [root for pattern, root in self._roots.about(host) if _host_covers(pattern, rule.host)]
+        found: set[int] = set()
+        for path in _paths(rule) if roots else ():
+            nodes = roots
+            for segment in path:
+                found.update(*(node.ending for node in nodes))
+                nodes = [n.children[key] for n in nodes for key in {segment, "*"} if key in n.children]
+            found.update(*(node.ending + node.passing for node in nodes))
+        return sorted(found)
+
+
+def _remember(indexes: list[int], index: int) -> None:
+    if len(indexes) < MAX_NEIGHBOURS and index not in indexes:
+        indexes.append(index)
+
+
+def _paths(rule: Match) -> list[Segments]:
+    return [prefix.readings.sent for prefix in rule.paths] if rule.paths else [()]
+
+
+def _host_covers(outer: HostPattern, inner: HostPattern) -> bool:
+    if outer.network and inner.network:
+        return inner.network[0] in outer.network and inner.network[-1] in outer.network
+    if outer.network or inner.network:
+        return False
+    return outer == inner or (outer.text.startswith("*") and inner.text.endswith(outer.text[1:]))
+
+
+def _endpoints(rule: Scope) -> set[tuple[str, int]]:
+    return {(scheme, port) for scheme in rule.schemes for port in rule.ports or [DEFAULT_PORTS[scheme]]}
+
+
+def _within(inner: Iterable[object] | None, outer: Iterable[object] | None) -> bool:
+    """None is everything."""
+    return outer is None or (inner is not None and set(inner) <= set(outer))
+
+
+def _paths_cover(outer: Match, inner: Match) -> bool:
+    if not outer.paths:
+        return True
+    exact = set(_paths(outer))
+    return bool(inner.paths) and all(
+        path.readings.sent in exact or any(prefix.admits(path.readings) for prefix in outer.paths)
+        for path in inner.paths or ()
+    )
+
+
+def _query(rule: Scope) -> tuple[str, ...] | None:
+    return rule.query if isinstance(rule.query, tuple) else None if rule.query == "any" else ()
+
+
+def _covers(outer: AllowRule, inner: AllowRule) -> bool:
+    """True if `outer` admits all that `inner` does, hosts aside."""
+    return (
+        _within(inner.methods, outer.methods)
+        and _endpoints(inner) <= _endpoints(outer)
+        and _within(_query(inner), _query(outer))
+        and (outer.allows_websocket or not inner.allows_websocket)
+        and _paths_cover(outer, inner)
+    )
+
+
+def _overlap(one: AllowRule, other: AllowRule) -> bool:
+    """Asked only of neighbours, whose hosts and paths overlap."""
+    methods = not one.methods or not other.methods or not set(one.methods).isdisjoint(other.methods)
+    return methods and not _endpoints(one).isdisjoint(_endpoints(other))
+
+
+def _denies_all(deny: DenyRule, allow: AllowRule) -> bool:
+    ports = [port for _, port in _endpoints(allow)]
+    return _within(ports, deny.ports) and _within(allow.methods, deny.methods) and _paths_cover(deny, allow)

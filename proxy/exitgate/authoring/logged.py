@@ -1,0 +1,67 @@
+"""Reads a logged request back into the values that a decision takes."""
+
+import contextlib
+import re
+from ipaddress import ip_address
+
+from exitgate.audit.masking import MASK
+from exitgate.audit.records import Record
+from exitgate.policy.addresses import Address
+from exitgate.policy.codes import Code
+from exitgate.policy.decide import Request
+from exitgate.policy.target import Target
+
+OMISSIONS = (MASK, "[private]", "…")
+"""What the log puts in place of a credential, a private term and the end of a long URL."""
+
+_MISSES = frozenset(code for code in Code if code.endswith("_NOT_ALLOWED")) - {Code.REDIRECT_NOT_ALLOWED}
+_DENY_LABEL = re.compile(r"(?:\S+\.)?deny\[")
+# These read the gate's own sentences in `detail`, which hold what no other field does.
+_BY_A_RULE = re.compile(r" not allowed for |^A deny rule ")
+_METHOD = re.compile(r"([A-Z-]+)( with a body)? is not allowed for |A deny rule covers this ([A-Z-]+) ")
+_ADDRESS = re.compile(r"\. ([0-9a-f.:]+)(?: is not public| is a metadata or wildcard address)?$")
+_REDIRECT = re.compile(r"\. ([A-Z_]+): ([A-Z-]+) (https?://\S+)$")
+
+
+def request_of(record: Record) -> Request:
+    """Raises ValueError if the record names no valid destination."""
+    url, method = record["url"] or "", record["method"] or "GET"
+    target = Target.parse(url if "://" in url else f"https://{url}")
+    if method == "CONNECT":
+        return Request(target._replace(resource=""), method)
+    websocket = record["kind"] == "websocket"
+    has_body = bool(record["bytes_up"]) and not websocket
+    if record["code"] == Code.METHOD_NOT_ALLOWED and (said := _METHOD.match(record["detail"] or "")):
+        # The method that was refused may have come in an override header, and a refused body is not counted.
+        method, has_body = said[1] or said[3], has_body or bool(said[2])
+    return Request(target, method, has_body, websocket)
+
+
+def address_of(record: Record) -> Address | None:
+    """The address that was dialled or refused. None if the name was not looked up, or is the gate's own."""
+    text = record["address"]
+    if record["code"] == Code.BLOCKED_ADDRESS and (said := _ADDRESS.search(record["detail"] or "")):
+        text = said[1]
+    with contextlib.suppress(ValueError):
+        return ip_address(text or record["host"] or "")
+    return None
+
+
+def refused_hop(record: Record) -> Record | None:
+    """The record that the next request would have had, if this one's redirect was refused."""
+    said = _REDIRECT.search(record["detail"] or "") if record["code"] == Code.REDIRECT_NOT_ALLOWED else None
+    if not said:
+        return None
+    hop = {"code": said[1], "method": said[2], "url": said[3], "decision": "deny", "kind": "http"}
+    return record | hop | {"host": None, "address": None, "detail": None, "bytes_up": 0, "bytes_down": 0}
+
+
+def by_the_rules(record: Record) -> bool:
+    """True if an allow or deny rule about hosts, ports, methods, paths or queries refused the request."""
+    if record["code"] == Code.PROTOCOL_NOT_ALLOWED and record["detail"]:
+        return bool(_BY_A_RULE.search(record["detail"]))
+    return record["code"] in _MISSES
+
+
+def by_a_deny_rule(record: Record) -> bool:
+    return bool(_DENY_LABEL.match(record["rule"] or ""))

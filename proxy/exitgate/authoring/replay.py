@@ -1,0 +1,137 @@
+"""Judges logged requests again under another policy."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from typing import NamedTuple
+
+from exitgate.audit.records import Record
+from exitgate.authoring.logged import OMISSIONS, address_of, by_the_rules, refused_hop, request_of
+from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.decide import Verdict, rehearse, tunnels
+from exitgate.policy.identity import identify_source
+from exitgate.policy.model import Policy, Profile
+from exitgate.policy.target import INTERNAL_HOST
+
+
+class Change(NamedTuple):
+    """What a group of requests have in common. `doubt` is what the log cannot show about them."""
+
+    before: str
+    after: str
+    host: str
+    method: str
+    profile: str | None
+    code: str | None
+    rule: str | None
+    doubt: str | None
+
+    @property
+    def effect(self) -> str:
+        """`would_deny` lets a request through, so between it and `allow` no client sees a difference."""
+        return "refused" if self.after == "deny" else "allowed" if self.before == "deny" else "relabelled"
+
+
+@dataclass(slots=True)
+class Replay:
+    judged: int = 0
+    changes: Counter[Change] = field(default_factory=Counter)
+    examples: dict[Change, str] = field(default_factory=dict)
+    skipped: Counter[str] = field(default_factory=Counter)
+    """Requests that cannot be judged again, by their code."""
+    incomplete: int = 0
+    """Requests that were judged by a masked or clipped URL."""
+
+    def total(self, effect: str) -> int:
+        return sum(count for change, count in self.changes.items() if change.effect == effect)
+
+
+def replay(records: Iterable[Record], policy: Policy) -> Replay:
+    result = Replay()
+    for record in records:
+        if "event" in record:
+            if "decisions" in record and isinstance(record.get("count"), int):
+                result.skipped["only counted in a summary"] += record["count"]
+            continue
+        try:
+            change = _compare(record, policy)
+        except ValueError:
+            result.skipped[record["code"] or "no valid URL"] += 1
+            continue
+        result.judged += 1
+        result.incomplete += _is_incomplete(record)
+        if change.before != change.after:
+            result.changes[change] += 1
+            result.examples.setdefault(change, record["url"])
+    return result
+
+
+def _compare(record: Record, policy: Policy) -> Change:
+    """Raises ValueError if the outcome hung on something that the log does not hold."""
+    hop = refused_hop(record)
+    cause = hop or record
+    before = "allow" if record["decision"] == "abort" else record["decision"]
+    by_address = cause["code"] == Code.BLOCKED_ADDRESS and address_of(cause) is not None
+    if before == "deny" and not (by_the_rules(cause) or by_address):
+        raise ValueError
+    try:
+        profile = _profile(record, policy)
+    except Refusal as refusal:
+        verdict = Verdict(None, refusal)
+    else:
+        verdict = _judge(record, profile)
+        if hop and verdict.allow and verdict.allow.rule.redirects == "check":
+            verdict = _judge(hop, profile)
+    request = request_of(record)
+    answered_here = request.target.host.name == INTERNAL_HOST and verdict.code is not Code.AUTH_REQUIRED
+    after = before if answered_here else verdict.decision
+    code = verdict.code or cause["code"]
+    doubt = _doubt(cause, verdict)
+    return Change(
+        before, after, request.target.authority, request.method, record["profile"], code, verdict.rule, doubt
+    )
+
+
+def _profile(record: Record, policy: Policy) -> Profile:
+    # A client with a name got its profile from a grant or from `exitgate run`, and not from its address.
+    if not record["grant"] and record["client"] == record["source"]:
+        return identify_source(policy, ip_address(record["source"] or "")).profile
+    if record["profile"] not in policy.profiles:
+        raise Refusal(Code.AUTH_REQUIRED, "The client's profile is gone.", rule="profiles")
+    return policy.profiles[record["profile"]]
+
+
+def _judge(record: Record, profile: Profile) -> Verdict:
+    address = address_of(record)
+    verdict = rehearse(profile, request_of(record), addresses=[address] if address else [])
+    if allow := verdict.allow:
+        for size, limit, code in (
+            (record["bytes_up"], allow.limits.request_bytes, Code.REQUEST_TOO_LARGE),
+            (record["bytes_down"], allow.limits.response_bytes, Code.RESPONSE_TOO_LARGE),
+        ):
+            # An exchange that a cap broke off was counted a little past it.
+            if size > limit and record["code"] != code:
+                return Verdict(None, Refusal(code, "Over the cap.", rule=allow.label))
+        if record["kind"] == "tunnel" and allow.rule.looks_inside and record["decision"] != "deny":
+            message = "The rule limits requests that the tunnel hid."
+            return Verdict(None, Refusal(Code.PROTOCOL_NOT_ALLOWED, message, rule=allow.label))
+    return verdict
+
+
+def _doubt(record: Record, verdict: Verdict) -> str | None:
+    opened = record["decision"] == "deny" and verdict.allow is not None
+    tunnelled = verdict.allow is not None and tunnels(verdict.allow, request_of(record).target)
+    doubts = {
+        "the logged URL is masked or clipped": _is_incomplete(record),
+        "the requests inside were never seen": record["method"] == "CONNECT"
+        and not tunnelled
+        and (opened or verdict.code is Code.PROTOCOL_NOT_ALLOWED),
+        "its address was never looked up": opened and address_of(record) is None,
+        "its grant may not cover it": opened and record["grant"],
+    }
+    return "; ".join(doubt for doubt, holds in doubts.items() if holds) or None
+
+
+def _is_incomplete(record: Record) -> bool:
+    return any(mark in record["url"] for mark in OMISSIONS)

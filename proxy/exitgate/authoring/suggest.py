@@ -1,0 +1,264 @@
+"""Turns logged traffic into the policy that admits it.
+
+Reading is allowed on the whole host, since tomorrow's downloads have other paths. Everything else is
+allowed only below the paths where it was seen. No host becomes a wildcard, and no address that is not
+public is excepted unless a rule of the given policy already excepts it.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from exitgate.audit.records import Record
+from exitgate.authoring.advice import advise, allow_option
+from exitgate.authoring.logged import address_of, by_a_deny_rule, by_the_rules, refused_hop, request_of
+from exitgate.authoring.prefixes import Prefixes
+from exitgate.authoring.spelling import Fields, Remarked, origin_fields, spell
+from exitgate.config.load import parse_rule
+from exitgate.errors import ExitgateError
+from exitgate.policy.addresses import Address, Reach, reach
+from exitgate.policy.codes import Code
+from exitgate.policy.decide import Request, rehearse, tunnels
+from exitgate.policy.document import DEFAULT_PROFILE, VERSION
+from exitgate.policy.model import Allow, Policy
+from exitgate.policy.names import Host
+from exitgate.policy.rules import AllowRule, Scope
+from exitgate.policy.target import INTERNAL_HOST, Target
+
+MAX_ORIGINS = 100_000
+
+_LOCAL_SUFFIXES = (".internal", ".local", ".localhost")
+_WEBSOCKET, _GET_WITH_BODY = "websocket", "body"  # Kept beside the methods, which are in upper case.
+
+type LookUp = Callable[[Host], Sequence[Address]]
+
+
+class Suggestion(NamedTuple):
+    document: Fields
+    notes: list[str]
+    requests: int
+
+
+@dataclass(slots=True)
+class _Use:
+    """What one profile did at one origin. `kept` comes from the given rule about it."""
+
+    origin: Target
+    kept: Fields
+    remark: str
+    reads: bool = False
+    others: dict[str, Prefixes] = field(default_factory=lambda: defaultdict(Prefixes))
+
+    def add(self, request: Request) -> None:
+        if request.websocket:
+            self.others[_WEBSOCKET].add(request.target.path)
+        elif request.method not in ("GET", "HEAD", "CONNECT"):
+            self.others[request.method].add(request.target.path)
+        elif request.has_body and request.method != "CONNECT":
+            self.others[_GET_WITH_BODY].add(request.target.path)
+        else:
+            self.reads = True
+
+    def rules(self) -> Iterator[Remarked]:
+        for index, scope in enumerate([{}] if self.kept.get("tls") == "tunnel" else self._scopes()):
+            yield Remarked(origin_fields(self.origin) | scope | self.kept, "" if index else self.remark)
+
+    def _scopes(self) -> Iterator[Fields]:
+        methods: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        if self.reads:
+            methods[()] += ["GET", "HEAD"]
+        special: dict[str, Fields] = {_WEBSOCKET: {"methods": ["GET"], "websocket": True}, _GET_WITH_BODY: {}}
+        for method in sorted(self.others.keys() - special.keys()):
+            methods[self.others[method].spelled()].append(method)
+        scopes = [({"methods": names}, paths) for paths, names in methods.items()]
+        scopes += [
+            (scope, self.others[key].spelled()) for key, scope in special.items() if key in self.others
+        ]
+        for scope, paths in scopes:
+            yield scope | ({"paths": list(paths)} if paths else {})
+
+
+def suggest(records: Iterable[Record], given: Policy, look_up: LookUp | None = None) -> Suggestion:
+    """With `look_up` the traffic was only observed, and what was refused even so gets a note, not a rule."""
+    traffic = _Traffic(given, look_up)
+    for record in records:
+        traffic.read(record)
+    return traffic.suggestion()
+
+
+class _Traffic:
+    def __init__(self, given: Policy, look_up: LookUp | None) -> None:
+        self._given = given
+        self._look_up = look_up
+        self._observing = {name: replace(each, observe=True) for name, each in given.profiles.items()}
+        self._uses: dict[tuple[str, str, str, bool], _Use] = {}
+        self._clients: dict[str, set[str]] = defaultdict(set)  # by profile
+        self._applied: set[str] = set()
+        self._hosts: set[str] = set()
+        self._blocked: set[str] = set()
+        self._silent: dict[str, Target] = {}
+        self._pointed_at: set[tuple[str, str]] = set()
+        self._left_out: dict[str, str] = {}
+        self._unread: Counter[str] = Counter()
+        self._requests = 0
+
+    def read(self, record: Record) -> None:
+        if "event" in record:
+            self._read_event(record)
+            return
+        self._requests += 1
+        try:
+            request = request_of(record)
+        except ValueError:
+            self._unread["named no valid destination"] += 1
+            return
+        if request.target.host.name == INTERNAL_HOST:
+            return
+        self._clients[record["profile"] or DEFAULT_PROFILE].add(record["client"])
+        if hop := refused_hop(record):
+            self._read_request(record | {"decision": "allow", "code": None}, request)
+            self.read(hop)
+        else:
+            self._read_request(record, request)
+        if len(self._uses) + len(self._left_out) > MAX_ORIGINS:
+            raise ExitgateError(f"the log names over {MAX_ORIGINS} origins: choose by --client or --since")
+
+    def _read_event(self, event: Record) -> None:
+        if event["event"] == "redirect_lookup":
+            self._pointed_at.add((str(event.get("client")), str(event.get("host"))))
+        elif isinstance(event.get("count"), int) and "decisions" in event:
+            self._unread["were only counted, during a flood"] += event["count"]
+
+    def _read_request(self, record: Record, request: Request) -> None:
+        target, refused = request.target, record["decision"] == "deny"
+        profile, address = record["profile"] or DEFAULT_PROFILE, address_of(record) or target.host.address
+        if record["code"] == Code.DNS_FAILED:
+            self._leave_out(target, "its name could not be looked up.")
+        elif refused and (by_a_deny_rule(record) or not by_the_rules(record)):
+            if record["code"] == Code.BLOCKED_ADDRESS and not by_a_deny_rule(record):
+                self._closed(target, address)
+            else:
+                self._leave_out(target, f"{record['code']}. {advise([record], None).note}")
+        elif refused and (self._look_up or _sounds_local(target.host)):
+            self._closed(target, address)
+        elif record["kind"] == "connect" and not refused:
+            self._silent[target.host.name] = target
+        else:
+            self._admit(profile, request, address, record)
+
+    def _admit(self, profile: str, request: Request, address: Address | None, record: Record) -> None:
+        target, refused = request.target, record["decision"] == "deny"
+        known = self._observing.get(profile, self._observing[DEFAULT_PROFILE])
+        verdict = rehearse(known, request, addresses=[address] if address else [])
+        allow, listed = verdict.allow, verdict.decision == "allow"
+        if by_a_deny_rule({"rule": verdict.rule}) or verdict.code is Code.PRIVATE_TERM:
+            self._leave_out(target, f"refused by {verdict.rule}.")
+            return
+        if allow is None and address and reach(address) is not Reach.PUBLIC:
+            self._closed(target, address)
+            return
+        self._hosts.add(target.host.name)
+        self._applied.add(allow.label if allow else "")
+        if allow and listed and allow.label.startswith("preset "):
+            return
+        key = (profile, target.origin, allow.label if allow else "", listed)
+        if key not in self._uses:
+            self._uses[key] = _Use(target, _kept(allow, target, listed), "")
+        use = self._uses[key]
+        if record["kind"] == "tunnel" and not refused and not (allow and allow.where):
+            use.kept["tls"] = "tunnel"
+        if refused:
+            blind = " before its method was seen" if request.method == "CONNECT" else ""
+            use.remark = f"Refused so far{blind}. Keep this only if you trust the client that asked."
+        use.add(request)
+
+    def _closed(self, target: Target, address: Address | None) -> None:
+        """Only the user may open a port in a run that observes, or an address that is not public."""
+        self._blocked.add(target.host.name)
+        if target.origin in self._left_out:
+            return
+        addresses = self._look_up(target.host) if self._look_up else [address] if address else []
+        option = allow_option(target, addresses) if addresses or self._look_up else None
+        if option:
+            self._leave_out(
+                target, f"its address or port is closed. If you trust it, run again with\n  {option}"
+            )
+        else:
+            self._leave_out(target, "it does not lead to a public address.")
+
+    def _leave_out(self, target: Target, why: str) -> None:
+        self._left_out.setdefault(target.origin, why)
+
+    def suggestion(self) -> Suggestion:
+        self._add_redirect_targets()
+        allows: dict[str, list[Remarked]] = {name: [] for name in self._clients}
+        uses = sorted(
+            self._uses.items(), key=lambda item: (item[1].origin.host.name, not item[0][3], item[0])
+        )
+        for (profile, *_), use in uses:
+            if not (use.remark and use.origin.host.name in self._blocked):
+                allows[profile] += filter(self._loads, use.rules())
+        document = self._given.document.model_dump(mode="json", exclude_unset=True, exclude={"mode"})
+        document = {"version": VERSION} | document
+        document["allow"] = allows.pop(DEFAULT_PROFILE, document.get("allow", []))
+        if allows and document["allow"] and not self._given.document.profiles:
+            document.setdefault("auth", "optional")
+        for name, rules in allows.items():
+            document.setdefault("profiles", {}).setdefault(name, {})["allow"] = rules
+        return Suggestion(document, list(self._notes()), self._requests)
+
+    def _add_redirect_targets(self) -> None:
+        """A redirect is refused unless its target is allowed, even if the client never goes there."""
+        left_out = {Target.parse(origin).host.name for origin in self._left_out}
+        for client, host in self._pointed_at:
+            if host not in self._hosts and host not in left_out:
+                use = _Use(Target("https", Host(host), 443), {}, "A redirect points here.", reads=True)
+                for profile, clients in self._clients.items():
+                    if client in clients:
+                        self._uses[profile, use.origin.origin, "", False] = use
+
+    def _loads(self, remarked: Remarked) -> bool:
+        try:
+            parse_rule(spell(remarked.rule), AllowRule)
+        except ExitgateError:
+            self._left_out[remarked.rule["host"]] = "no rule can describe some of its requests."
+            return False
+        return True
+
+    def _notes(self) -> Iterator[str]:
+        for origin, why in sorted(self._left_out.items()):
+            yield f"Left out requests to {origin}: {why}"
+        for host in sorted(self._silent.keys() - self._hosts):
+            yield (
+                f"Left out {host}: a client connected and sent no request. If it does not trust "
+                f"the gate's CA, run again with\n  {allow_option(self._silent[host], tls='tunnel')}"
+            )
+        for why, count in self._unread.items():
+            yield f"Left out {count} of the requests, which {why}."
+        for name in sorted(self._clients):
+            if name not in self._given.profiles:
+                yield f"The log does not show the `sources` or limits of the profile {name}: give --policy."
+                continue
+            for allow in self._given.profiles[name].allow:
+                if allow.label not in self._applied and not allow.label.startswith("preset "):
+                    yield f"Left out {allow.label}: no request used it."
+
+
+def _kept(allow: Allow | None, target: Target, listed: bool) -> Fields:
+    """A given rule's settings, and its limits on paths and queries if the request kept to them."""
+    if allow is None or not allow.where:
+        return {}
+    kept = {
+        key: value
+        for key, value in allow.rule.spelled().items()
+        if key not in Scope.model_fields or (listed and key in ("paths", "query"))
+    }
+    if target.scheme != "https" or not tunnels(allow, target):
+        kept.pop("tls", None)
+    return kept
+
+
+def _sounds_local(host: Host) -> bool:
+    """A refused name was never looked up, so its spelling is all that shows where it leads."""
+    return host.address is None and ("." not in host.name or host.name.endswith(_LOCAL_SUFFIXES))

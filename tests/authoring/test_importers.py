@@ -1,0 +1,194 @@
+import json
+import random
+
+import pytest
+
+from exitgate.authoring.importers.lists import from_hosts, from_sandbox_runtime
+from exitgate.authoring.importers.report import Report
+from exitgate.authoring.importers.smokescreen import from_smokescreen
+from exitgate.authoring.importers.squid import from_squid
+from exitgate.authoring.spelling import spell_policy
+from exitgate.errors import ExitgateError
+from tests.support.policies import policy_from
+from tests.support.traffic import admits
+
+NAMES = ["x.test", "a.x.test", "b.a.x.test", "c.x.test", "y.test", "a.y.test"]
+HOSTS = [*NAMES, "other.test", "z.a.x.test", "z.x.test", "z.y.test"]
+STOCK_SQUID = """\
+acl localnet src 10.0.0.0/8  # RFC 1918
+acl SSL_ports port 443
+acl Safe_ports port 80 21 443 1025-65535
+acl sites dstdomain .x.test \\
+    y.test
+http_access deny !Safe_ports
+http_access deny CONNECT !SSL_ports
+http_access allow localhost manager
+http_access deny manager
+http_access deny to_localhost
+http_access allow localnet sites
+http_access deny all
+"""
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def run(reader, text):
+        path, report = tmp_path / "source", Report()
+        path.write_text(text if isinstance(text, str) else json.dumps(text, indent="\t"))
+        policy = policy_from(spell_policy(reader(path, report)))
+        return policy, [line.removeprefix(str(tmp_path) + "/") for line in report.lost]
+
+    return run
+
+
+def open_hosts(policy, profile="default"):
+    return {host for host in HOSTS if admits(policy, f"https://{host}/", profile)}
+
+
+def test_hosts(imported):
+    policy, lost = imported(
+        from_hosts, "# ours\nX.test\n*.y.test # all\n*.com\n0.0.0.0 a.y.test\n10.0.0.1 db\n"
+    )
+    assert open_hosts(policy) == {"x.test", "z.y.test"}
+    assert [line.split(": ")[0] for line in lost] == ["source:4", "source:6"]
+
+
+def test_sandbox_runtime(imported):
+    network = {
+        "allowedDomains": ["*.x.test", "y.test:8443", "*.y.test", "*"],
+        "deniedDomains": ["*.a.x.test", "ad*.y.test"],
+        "allowUnixSockets": ["/run/docker.sock"],
+    }
+    policy, lost = imported(from_sandbox_runtime, {"network": network})
+    assert open_hosts(policy) == {"a.x.test", "c.x.test", "z.x.test"}
+    assert admits(policy, "https://y.test:8443/")
+    assert {line.split(": ")[0] for line in lost} == {"source:7", "source:11", "source:13"}
+
+
+def test_smokescreen_lets_a_roles_host_beat_the_global_deny(imported):
+    acl = {
+        "version": "v1",
+        "services": [
+            {"name": "build bot", "action": "enforce", "allowed_domains": ["a.x.test"]},
+            {"name": "crawler", "action": "report"},
+        ],
+        "default": {"action": "enforce"},
+        "global_allow_list": ["*.x.test"],
+        "global_deny_list": ["a.x.test", "y.test"],
+    }
+    policy, lost = imported(from_smokescreen, acl)
+    below_x = {host for host in HOSTS if host.endswith(".x.test")}
+    assert open_hosts(policy, "build-bot") == below_x
+    assert open_hosts(policy, "crawler") == set(HOSTS) - {"a.x.test", "y.test"}
+    assert open_hosts(policy, "default-role") == below_x - {"a.x.test"}
+    assert lost == []
+
+
+def test_smokescreen_is_never_widened_and_exact_unless_it_says_so(imported):
+    choose = random.Random(1)
+
+    def globs():
+        return [choose.choice(["", "*."]) + name for name in choose.sample(NAMES, choose.randint(0, 3))]
+
+    def listed(host, patterns):
+        return any(host.endswith(glob[1:]) if glob[0] == "*" else host == glob for glob in patterns)
+
+    for _ in range(100):
+        roles = [
+            {"name": n, "action": choose.choice(["enforce", "open"]), "allowed_domains": globs()}
+            for n in "pd"
+        ]
+        allow, deny = globs(), globs()
+        acl = {"version": "v1", "services": roles[:1], "default": roles[1]}
+        policy, lost = imported(
+            from_smokescreen, acl | {"global_allow_list": allow, "global_deny_list": deny}
+        )
+        default = "default-role" if "default-role" in policy.profiles else "default"
+        for role, profile in zip(roles, ["p", default], strict=True):
+            wanted = {
+                host
+                for host in HOSTS
+                if listed(host, role["allowed_domains"])
+                or (not listed(host, deny) and (listed(host, allow) or role["action"] == "open"))
+            }
+            assert open_hosts(policy, profile) <= wanted
+            assert lost or open_hosts(policy, profile) == wanted
+
+
+def test_squids_stock_file(imported):
+    policy, lost = imported(from_squid, STOCK_SQUID)
+    assert (lost, policy.auth_required, open_hosts(policy)) == ([], True, set())
+    assert [str(source) for source in policy.document.profiles["clients-1"].sources] == ["10.0.0.0/8"]
+    assert open_hosts(policy, "clients-1") == {host for host in HOSTS if host.endswith("x.test")} | {"y.test"}
+
+
+def test_squid_is_never_widened_and_exact_for_hosts_unless_it_says_so(imported):
+    choose = random.Random(2)
+    for _ in range(150):
+        domains = {n: [choose.choice(["", "."]) + d for d in choose.sample(NAMES, 2)] for n in ("d1", "d2")}
+        names = choose.choice([["d1", "d2"], ["d1", "d2", "get", "tls", "CONNECT", "odd"]])
+        lines = [
+            (
+                choose.choice(["allow", "deny"]),
+                [choose.choice(["", "", "!"]) + n for n in choose.sample(names, k)],
+            )
+            for k in choose.choices([1, 2], k=choose.randint(1, 4))
+        ]
+        text = "acl get method GET\nacl tls port 443\nacl odd url_regex odd\n"
+        text += "".join(f"acl {name} dstdomain {' '.join(values)}\n" for name, values in domains.items())
+        text += "".join(f"http_access {action} {' '.join(terms)}\n" for action, terms in lines)
+        policy, lost = imported(from_squid, text)
+        for host in HOSTS:
+            for start in ("GET http", "POST http", "GET https"):
+                tls = start.endswith("s")
+                facts = {"get": start == "GET http", "tls": tls, "CONNECT": tls}
+                for name, values in domains.items():
+                    facts[name] = any(f".{host}".endswith(v) if v[0] == "." else host == v for v in values)
+                wanted = all(squid_passes(lines, facts | {"odd": odd}) for odd in (True, False))
+                got = admits(policy, f"{start}://{host}/")
+                assert got == wanted or (wanted and lost), text
+
+
+def squid_passes(lines, facts):
+    for action, terms in lines:
+        if all(facts[term.lstrip("!")] != term.startswith("!") for term in terms):
+            return action == "allow"
+    return lines[-1][0] == "deny"
+
+
+def test_squid_reads_included_and_quoted_files(imported, tmp_path):
+    (tmp_path / "sites.txt").write_text("# ours\nx.test\n.com\n")
+    (tmp_path / "more.conf").write_text('acl sites dstdomain "sites.txt"\nhttp_access allow sites\n')
+    policy, lost = imported(from_squid, "include more.conf\nrequest_body_max_size 1 MB\n")
+    assert (open_hosts(policy), policy.default.limits.request_bytes) == ({"x.test"}, 1 << 20)
+    assert [line.split(": ")[0] for line in lost] == ["sites.txt:3"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "include missing.conf",
+        'acl bad dstdomain "missing.txt"\nhttp_access deny bad',
+        "acl users proxy_auth REQUIRED\nhttp_access deny !users",
+        "url_rewrite_program /usr/bin/filter",
+        "acl video rep_mime_type video\nhttp_reply_access deny video",
+    ],
+)
+def test_a_squid_restriction_that_cannot_be_read_closes_what_it_might_cover(imported, line):
+    policy, lost = imported(from_squid, f"{line}\nhttp_access allow all\n")
+    assert open_hosts(policy) == set()
+    assert lost[0].startswith(("source:1: ", "source:2: "))
+
+
+@pytest.mark.parametrize(
+    ("reader", "text"),
+    [
+        (from_squid, "x.test"),
+        (from_squid, "include source"),
+        (from_smokescreen, "[]"),
+        (from_sandbox_runtime, "{}"),
+    ],
+)
+def test_the_wrong_file_is_a_clear_error(imported, reader, text):
+    with pytest.raises(ExitgateError, match="source"):
+        imported(reader, text)

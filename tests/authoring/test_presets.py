@@ -1,0 +1,55 @@
+import pytest
+import yaml
+
+from exitgate.authoring.lint import lint
+from exitgate.config.load import PRESETS, preset_names
+from exitgate.errors import ExitgateError
+from tests.support.policies import policy_from
+from tests.support.traffic import admits
+
+CASES = {
+    "github-read": {
+        "https://github.com/acme/app.git/info/refs?service=git-upload-pack": True,
+        "POST https://github.com/acme/app.git/git-upload-pack": True,
+        "POST https://github.com/acme/app.git/git-receive-pack": False,
+        "POST https://github.com/acme/app.git/git-upload-pack/../git-receive-pack": False,
+        "POST https://github.com/acme/app.git/info/lfs/objects/batch": False,
+        "https://codeload.github.com/acme/app/tar.gz/main": True,
+        "https://release-assets.githubusercontent.com/asset/1?sig=x": True,
+        "POST https://api.github.com/gists": False,
+        "POST https://api.github.com/graphql": False,
+        "http://github.com/": False,
+    },
+    "huggingface-read": {
+        "HEAD https://huggingface.co/acme/model/resolve/main/config.json": True,
+        "POST https://huggingface.co/api/datasets/acme/data/paths-info/main": True,
+        "POST https://huggingface.co/api/models/acme/model/commit/main": False,
+        "https://cas-server.xethub.hf.co/v1/reconstructions/abc": True,
+        "POST https://cas-server.xethub.hf.co/v1/xorbs/default/abc": False,
+        "https://transfer.xethub-eu.hf.co/xorbs/abc": True,
+        "https://us.aws.cdn.hf.co/abc": True,
+        "https://someone.hf.space/": False,
+    },
+    "openai": {"POST https://api.openai.com/v1/responses": True, "https://openai.com/": False},
+    "anthropic": {"POST https://api.anthropic.com/v1/messages": True, "http://api.anthropic.com/v1": False},
+    "gemini": {
+        "POST https://generativelanguage.googleapis.com/upload/v1beta/files": True,
+        "https://storage.googleapis.com/bucket": False,
+    },
+}
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_a_preset_admits_its_job_and_no_more(name):
+    policy = policy_from({"presets": [name]})
+    assert {line: admits(policy, line) for line in CASES[name]} == CASES[name]
+    assert yaml.safe_load((PRESETS / f"{name}.yaml").read_text()).keys() == {"version", "allow"}
+
+
+def test_presets_go_together_without_a_warning():
+    assert lint(policy_from({"presets": list(CASES)})) == []
+
+
+def test_an_unknown_preset_lists_the_known_ones():
+    with pytest.raises(ExitgateError, match=", ".join(sorted(CASES))):
+        policy_from({"presets": ["github"]})
