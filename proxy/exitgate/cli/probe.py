@@ -95,7 +95,7 @@ def _answers(canary: Endpoint) -> bool:
 
 
 def _fetch_ca(gate: Endpoint, grant: str | None) -> bytes:
-    login = base64.b64encode(f"probe:{grant}".strip().encode(errors="replace")).decode()
+    login = base64.b64encode(f"probe:{grant}".encode(errors="replace")).decode()
     headers = {"Proxy-Authorization": f"Basic {login}"} if grant else {}
     connection = http.client.HTTPConnection(*gate, timeout=ANSWER_SECONDS)
     try:

@@ -1,0 +1,94 @@
+"""A real Kubernetes API server on loopback. It has no controllers and no nodes, so no pod runs."""
+
+import contextlib
+import json
+import secrets
+import socket
+import subprocess
+
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from exitgate.config.keys import private_pem
+from exitgate.verify.mocks.authority import Authority
+from tests.support.gate import clean_environment, eventually
+from tests.support.programs import need, run
+
+
+class ApiServer(contextlib.ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        need("etcd", "kube-apiserver", "kubectl")
+        self.folder = folder
+        self.authority = Authority(folder)
+        self.env = clean_environment(KUBECONFIG=str(folder / "config"), KUBECACHEDIR=str(folder / "cache"))
+
+    def kubectl(self, *arguments, **options):
+        return run("kubectl", "--warnings-as-errors", *arguments, env=self.env, **options)
+
+    def create(self, objects, *options, **more):
+        listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        return self.kubectl("create", "--validate=strict", "--filename=-", *options, input=listed, **more)
+
+    def get(self, *arguments):
+        return json.loads(self.kubectl("get", "--output=json", *arguments).stdout)
+
+    def start(self):
+        with contextlib.ExitStack() as held:
+            sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+            self.port, etcd_port, peer_port = (each.getsockname()[1] for each in sockets)
+        folder, etcd, token = self.folder, f"http://127.0.0.1:{etcd_port}", secrets.token_hex()
+        (folder / "tokens").write_text(f"{token},admin,1,system:masters\n")
+        (folder / "accounts.key").write_bytes(private_pem(rsa.generate_private_key(65537, 2048)))
+        certificate = self.authority.issue("127.0.0.1")
+        self._spawn(
+            "etcd",
+            data_dir=folder / "etcd",
+            listen_client_urls=etcd,
+            advertise_client_urls=etcd,
+            listen_peer_urls=f"http://127.0.0.1:{peer_port}",
+            unsafe_no_fsync="true",
+        )
+        server = self._spawn(
+            "kube-apiserver",
+            etcd_servers=etcd,
+            bind_address="127.0.0.1",
+            advertise_address="127.0.0.1",
+            secure_port=self.port,
+            tls_cert_file=certificate,
+            tls_private_key_file=certificate,
+            token_auth_file=folder / "tokens",
+            authorization_mode="RBAC",
+            service_account_issuer="https://cluster.test",
+            service_account_key_file=folder / "accounts.key",
+            service_account_signing_key_file=folder / "accounts.key",
+            service_cluster_ip_range="10.96.0.0/16",
+            endpoint_reconciler_type="none",
+            disable_admission_plugins="ServiceAccount",
+        )
+        cluster = {
+            "server": f"https://127.0.0.1:{self.port}",
+            "certificate-authority": str(self.authority.cert),
+        }
+        config = {
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+        (folder / "config").write_text(json.dumps(config))
+        (folder / "config").chmod(0o600)
+
+        def ready():
+            assert server.poll() is None, (folder / "kube-apiserver.log").read_text()
+            return self.kubectl("get", "--raw=/readyz", check=False).returncode == 0
+
+        eventually(ready, 100)
+
+    def _spawn(self, program, **options):
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        with (self.folder / f"{program}.log").open("w") as log:
+            process = self.enter_context(
+                subprocess.Popen([program, *flags], stdout=log, stderr=log, env=self.env)
+            )
+        self.callback(process.kill)
+        return process
