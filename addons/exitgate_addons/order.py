@@ -14,11 +14,14 @@ from exitgate_addons.pages import Pages
 from exitgate_addons.pinning import Pinning
 from exitgate_addons.redirects import Redirects
 from exitgate_addons.rules import Rules
+from exitgate_addons.scrubbing import Scrubbing
+from exitgate_addons.secrets import Keyrings, Secrets
+from exitgate_addons.terms import TermsInBody, TermsInHead
 
 
 def addons(gate: Gate, identity: Identity) -> list[object]:
     """Every hook runs in this order. On a response, an earlier addon's wrapper is nearer to the origin."""
-    pages = Pages(gate)
+    pages, keyrings = Pages(gate), Keyrings(gate)
     return [
         Destination(),
         Framing(),
@@ -26,10 +29,14 @@ def addons(gate: Gate, identity: Identity) -> list[object]:
         Internal(gate),
         Rules(),
         Limits(),
+        TermsInHead(),
+        Scrubbing(keyrings),
         Redirects(gate),
         Capture(pages),
         Delivery(gate, pages),
+        Secrets(gate, keyrings),
         Budgets(gate),
+        TermsInBody(),  # It reads ahead, and every byte that is read must be charged.
         Pinning(gate),
         Audit(gate),
     ]

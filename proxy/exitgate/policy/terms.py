@@ -23,6 +23,9 @@ _MAX_MASK_ROUNDS = 8
 # and right next to a digit or an undecoded byte.
 _LOOSE_SPELLING_BYTES = 5
 _LOOSE_EDGE_BYTES = 8
+# Binary data spells short terms by chance. It is known by the bytes around a match that are not UTF-8.
+_CONTEXT_LETTERS = 48
+_BINARY_LETTERS = 12
 _DIGITS_AS_LETTERS = bytes.maketrans(b"01", b"ol")
 
 
@@ -53,6 +56,10 @@ class _Words:
         before, after = self.letters[offset - 1 : offset], self.letters[offset : offset + 1]
         return before.isdigit() != after.isdigit() or UNDECODED in (before, after)
 
+    def is_binary_around(self, start: int, end: int) -> bool:
+        around = max(0, start - _CONTEXT_LETTERS), end + _CONTEXT_LETTERS
+        return self.letters.count(UNDECODED, *around) >= _BINARY_LETTERS
+
 
 class Terms:
     """A list of private terms, one to a line. Blank lines and lines that start with # are skipped."""
@@ -73,6 +80,17 @@ class Terms:
                 raise ValueError(f"line {number}: a private term needs a letter or a digit")
             for key in filter(None, keys):
                 self._lines.setdefault(key, number)
+        self._compile()
+
+    def __getstate__(self) -> tuple[dict[bytes, int]]:
+        """A policy is pickled on its way to the gate's processes, and an automaton cannot be."""
+        return (self._lines,)
+
+    def __setstate__(self, state: tuple[dict[bytes, int]]) -> None:
+        (self._lines,) = state
+        self._compile()
+
+    def _compile(self) -> None:
         self._keys = list(self._lines)
         patterns = [key.translate(_DIGITS_AS_LETTERS) for key in self._keys]
         self._automaton = BytesAhoCorasick(patterns)
@@ -144,8 +162,9 @@ class Terms:
 class _Search:
     """Follows one reading of a stream, and raises TermFound."""
 
-    def __init__(self, terms: Terms, reading: Reading) -> None:
+    def __init__(self, terms: Terms, reading: Reading, *, may_be_binary: bool = False) -> None:
         self._terms = terms
+        self._may_be_binary = may_be_binary
         self._reading = reading
         self._stream = SkeletonStream(reading)
         # The end of the skeleton so far. Once cut, it has more letters than any term, so a match that
@@ -161,7 +180,7 @@ class _Search:
         skeleton = self._recent + fresh
         ending = b" " if skeleton.endswith(b" ") else b""
         self._check(skeleton, judged, word_ended=final or bool(ending))
-        kept = self._terms._longest + 1
+        kept = self._terms._longest + 1 + _CONTEXT_LETTERS
         self._recent = b" ".join(skeleton.rsplit(None, kept)[-kept:])[-2 * kept :] + ending
 
     def end_word(self) -> None:
@@ -197,8 +216,11 @@ class _Search:
 
     def _check(self, skeleton: bytes, judged: int, *, word_ended: bool) -> None:
         words = _Words(skeleton)
-        for line, _, end in self._terms._matches(words):
-            if end >= judged and (word_ended or end < len(words.letters)):
+        for line, start, end in self._terms._matches(words):
+            if end < judged or (end == len(words.letters) and not word_ended):
+                continue
+            could_be_chance = self._may_be_binary and end - start < _LOOSE_EDGE_BYTES
+            if not (could_be_chance and words.is_binary_around(start, end)):
                 raise TermFound(line)
 
 
@@ -206,8 +228,13 @@ class Scanner:
     """Passes on a body as it arrives, and raises TermFound before the whole of any term has gone."""
 
     def __init__(self, terms: Terms) -> None:
-        self._searches = [_Search(terms, reading) for reading in (LITERAL, UNESCAPED)]
+        self._searches = [_Search(terms, reading, may_be_binary=True) for reading in (LITERAL, UNESCAPED)]
         self._held = b""
+
+    @property
+    def held(self) -> int:
+        """How many of the latest bytes are not yet safe to send."""
+        return len(self._held)
 
     def feed(self, chunk: bytes) -> bytes:
         """Return the bytes that are safe to send now."""
@@ -224,12 +251,18 @@ class Scanner:
         self._held = data[safe:]
         return data[:safe]
 
+    def flush(self) -> bytes:
+        """Judge the bytes that were held back as if a word ended with them, and return them."""
+        for search in self._searches:
+            search.end_word()
+        held, self._held = self._held, b""
+        return held
+
     def close(self) -> bytes:
         """Return the bytes that were held back, at the end of the body."""
         for search in self._searches:
             search.feed(b"", final=True)
-        held, self._held = self._held, b""
-        return held
+        return self.flush()
 
 
 def _to_bytes(text: str) -> bytes:

@@ -1,0 +1,166 @@
+import base64
+import gzip
+import json
+import ssl
+import subprocess
+from urllib.parse import quote
+
+import brotli
+import httpx
+import pytest
+from websockets.sync.client import connect
+
+from exitgate.verify.mocks.origin import Reply
+from tests.support.echo import websocket_echo
+from tests.support.gate import clean_environment, local
+from tests.support.h2_origin import H2Origin
+from tests.support.shared_gate import everything_in, shared_gate
+
+KEY = b"k3y/0f+the=gate-9Zq81LmXv04TbN"
+MASKED = b"*" * len(KEY)
+ENV = {"API_KEY": KEY.decode()}
+
+
+def policy(origin):
+    rules = [
+        local("ok.test", origin, limits={"response_bytes": "1MiB"}),
+        local("text.ok.test", origin, deliver="text"),
+    ]
+    hosts = [{"host": rule["host"], "ports": [origin.port]} for rule in rules]
+    secret = {"name": "api", "from_env": "API_KEY", "hosts": hosts, "header": "X-Api-Key"}
+    return {"allow": rules, "secrets": [secret]}
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, authority):
+    with shared_gate(tmp_path_factory.mktemp("gate"), authority, policy, env=ENV) as started:
+        yield started
+    written = [path.read_bytes() for path in started.gate.state.rglob("*") if path.is_file()]
+    assert KEY[-14:].lower() not in b"".join([*written, started.gate.stderr.encode()]).lower()
+
+
+@pytest.fixture(params=[False, True], ids=["http1", "http2"])
+def ask(request, shared):
+    return shared.asker("ok.test", http2=request.param)
+
+
+def test_an_echo_in_the_head_or_the_body_is_masked(ask):
+    def echo(seen):
+        key = seen.headers["x-api-key"].encode()
+        head = b"HTTP/1.1 401 %b\r\nX-Echo: %b\r\nContent-Length: %d\r\nConnection: close" % (
+            key,
+            key,
+            len(key),
+        )
+        seen.connection.sendall(head + b"\r\n\r\n" + key)
+
+    response = ask(echo)
+    assert (response.content, response.headers["x-echo"]) == (MASKED, MASKED.decode())
+    assert KEY not in everything_in(response) + everything_in(ask(echo, "HEAD"))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply([bytes([byte]) for byte in b"<%b>" % KEY]),
+        Reply(gzip.compress(b"<%b>" % KEY), headers={"Content-Encoding": "gzip"}),
+        Reply(brotli.compress(gzip.compress(b"<%b>" % KEY)), headers={"Content-Encoding": "gzip, br"}),
+        Reply(b"<%b>" % base64.b64encode(KEY)),
+        Reply(b"<%b>" % quote(KEY, safe="").encode()),
+        Reply(b"<%b>" % json.dumps(KEY.decode())[1:-1].replace("/", "\\/").encode()),
+    ],
+    ids=["split", "gzip", "stacked", "base64", "URL", "JSON"],
+)
+def test_an_echo_in_another_form_is_masked(ask, reply):
+    assert ask(reply).content.replace(b"*", b"") == b"<>"
+
+
+def test_a_body_without_the_secret_is_unchanged(ask):
+    body = bytes(range(256)) * 2000 + KEY[:-1]
+    response = ask(Reply(body))
+    assert (response.content, response.headers["content-length"]) == (body, str(len(body)))
+
+
+def test_the_origin_is_asked_for_a_whole_and_plain_response(shared, ask):
+    asked = {"Range": "bytes=0-3", "If-Range": "x", "X-Ms-Range": "bytes=0-3", "Accept-Charset": "utf-16"}
+    response = ask(Reply(KEY, headers={"Accept-Ranges": "bytes"}), headers=asked)
+    seen = shared.origin.requests[-1].headers
+    assert ([name for name in asked if name in seen], seen["accept-encoding"]) == ([], "identity")
+    assert "accept-ranges" not in response.headers
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(KEY[:9], 206, {"Content-Range": "bytes 0-8/30"}),
+        Reply(KEY[::-1], headers={"Content-Encoding": "backwards"}),
+        Reply(gzip.compress(KEY), headers={"Grpc-Encoding": "gzip"}),
+    ],
+)
+def test_what_cannot_be_checked_is_refused(ask, reply):
+    assert ask(reply).json()["code"] == "UPSTREAM_FAILED"
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        (KEY, "UPSTREAM_FAILED"),
+        (gzip.compress(KEY)[:-9], "UPSTREAM_FAILED"),
+        (gzip.compress(bytes(2 << 20)), "RESPONSE_TOO_LARGE"),
+    ],
+    ids=["false", "cut", "bomb"],
+)
+def test_a_bad_coding_breaks_the_transfer(shared, ask, body, code):
+    with pytest.raises(httpx.TransportError):
+        ask(Reply(body, headers={"Content-Encoding": "gzip"}))
+    assert shared.gate.record(url=shared.origin.url("ok.test", shared.origin.paths[-1]))["code"] == code
+
+
+def test_a_refused_redirect_does_not_put_the_secret_in_the_log(shared, ask):
+    response = ask(Reply(b"", 302, {"Location": f"https://bad.test/{KEY.decode()}"}))
+    assert MASKED.decode() in shared.gate.record(id=response.headers["x-exitgate-id"])["detail"]
+
+
+def test_the_worker_gets_a_page_that_is_already_scrubbed(shared):
+    page = Reply(gzip.compress(b"Your key is %b." % KEY), headers={"Content-Encoding": "gzip"})
+    assert f"Your key is {MASKED.decode()}." in shared.asker("text.ok.test")(page).text
+
+
+def test_trailers_are_scrubbed(serve, authority):
+    def answer(session, stream, headers, _):
+        session.reply(stream, [b"ok"], trailers=[("grpc-message", headers["x-api-key"])])
+
+    with H2Origin(authority.server_context("ok.test"), answer) as origin:
+        gate = serve(policy(origin), "--no-worker", env=ENV)
+        command = [
+            "curl",
+            "-qsS",
+            "--http2",
+            "-D-",
+            "-x",
+            gate.url,
+            "--cacert",
+            gate.ca,
+            origin.url("ok.test"),
+        ]
+        assert b"grpc-message: " + MASKED in subprocess.check_output(command, env=clean_environment())
+
+
+def test_websocket_messages_are_scrubbed(serve, authority):
+    with websocket_echo(authority.server_context("ok.test")) as echo:
+        gate = serve(policy(echo), "--no-worker", env=ENV)
+        context = ssl.create_default_context(cafile=gate.ca)
+        with connect(f"wss://ok.test:{echo.port}/", proxy=gate.url, ssl=context) as socket:
+            text, masked = KEY.decode(), MASKED.decode()
+            for sent, expected in [
+                (f"é {text}", f"é {masked}"),
+                ([KEY[:7], KEY[7:]], MASKED),
+                (text[:9], text[:9]),
+                ("", ""),
+                ("é" * 200_000 + text, "é" * 200_000 + masked),
+            ]:
+                socket.send(sent)
+                assert socket.recv(20) == expected
+            assert socket.ping(b"there?").wait(20)
+            socket.close(4000, text)
+            assert (socket.close_code, socket.close_reason) == (4000, masked)
