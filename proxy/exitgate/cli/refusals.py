@@ -4,9 +4,11 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 
 from exitgate.audit.records import Record
 from exitgate.authoring.advice import advise
+from exitgate.authoring.logged import by_the_rules, refused_hop
 from exitgate.policy.codes import Code
 from exitgate.policy.model import Policy
 from exitgate.policy.target import DEFAULT_PORTS, Target
@@ -18,7 +20,6 @@ MAX_EXAMPLES = 50
 
 type _Key = tuple[str | None, int | None, str]
 
-_REDIRECT = re.compile(r"(?P<code>[A-Z_]+): (?P<method>\S+) (?P<url>\S+)")
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 
 
@@ -51,16 +52,11 @@ def summary(records: Iterable[Record], policy: Policy, client: str) -> list[str]
 
 def _destination(record: Record) -> Record:
     """A refused redirect stands for the request that it asked for, since that is what needs a rule."""
-    if record["code"] != Code.REDIRECT_NOT_ALLOWED or not (
-        asked := _REDIRECT.fullmatch(record["detail"] or "")
-    ):
-        return record
-    try:
-        target = Target.parse(asked["url"])
-    except ValueError:
-        return record
-    where = {"host": str(target.host), "port": target.port, "redirected_from": record["url"]}
-    return record | asked.groupdict() | where
+    if hop := refused_hop(record):
+        with suppress(ValueError):
+            target = Target.parse(hop["url"])
+            return hop | {"host": target.host.name, "port": target.port, "redirected_from": record["url"]}
+    return record
 
 
 def _heading(record: Record, count: int) -> str:
@@ -76,7 +72,7 @@ def _heading(record: Record, count: int) -> str:
 def _remedy(group: list[Record], policy: Policy) -> str:
     advice, first = advise(group, policy), group[0]
     if advice.rule is None:
-        return printable(first["detail"] or advice.note or "", 300)
+        return printable((None if by_the_rules(first) else first["detail"]) or advice.note or "", 300)
     usual = first["port"] == DEFAULT_PORTS["http" if first["url"].startswith("http:") else "https"]
     short = first["code"] == Code.HOST_NOT_ALLOWED and usual and _PLAIN_NAME.fullmatch(first["host"])
     return f"to admit: --allow {printable(shlex.quote(first['host'] if short else advice.rule))}"

@@ -3,16 +3,18 @@
 import os
 import resource
 import signal
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from exitgate.cli import options
 from exitgate.cli.options import say
-from exitgate.config.settings import Settings
+from exitgate.config.state import State
 from exitgate.errors import ExitgateError
+
+if TYPE_CHECKING:
+    from exitgate.sandbox.session import Outcome
 
 CommandArgument = Annotated[
     list[str], typer.Argument(metavar="-- COMMAND...", help="The command and its arguments.")
@@ -36,32 +38,31 @@ def run(
     variables_only: VariablesOnlyOption = False,
 ) -> None:
     """Run one command whose only way out is the proxy, and exit with its status."""
-    settings = options.gate_settings(policy, allow, state, dns, upstream_ca, upstream_proxy, store)
-    exit_as(run_and_report(replace(settings, profile=profile), command, variables_only))
-
-
-def run_and_report(settings: Settings, command: Sequence[str], variables_only: bool) -> int:
-    from exitgate.audit.reader import open_tail, scan
     from exitgate.sandbox.session import run_command
 
+    settings = options.gate_settings(policy, allow, state, dns, upstream_ca, upstream_proxy, store)
     options.log_to_stderr()
     if not (settings.policy or settings.allow):
         say("exitgate: nothing is allowed, so everything is refused. Give --allow HOST or --policy FILE.")
-    outcome = run_command(settings, command, isolated=not variables_only)
+    outcome = run_command(replace(settings, profile=profile), command, isolated=not variables_only)
+    _report(settings.state, outcome)
+    _exit_as(outcome.status)
 
+
+def _report(state: State, outcome: "Outcome") -> None:
+    from exitgate.audit.reader import open_tail, scan
     from exitgate.cli.refusals import summary
 
     try:
-        tail = open_tail([settings.state.audit], outcome.where)
+        tail = open_tail([state.audit], outcome.where)
         lines = summary(scan(tail, outcome.where, events=True), outcome.policy, outcome.client)
     except ExitgateError as error:
         lines = [f"exitgate: cannot say what was refused: {error}"]
     for line in lines:
         say(line)
-    return outcome.status
 
 
-def exit_as(status: int) -> NoReturn:
+def _exit_as(status: int) -> NoReturn:
     """End as the command did. A shell leaves a loop only if Ctrl-C killed its child."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # This process's memory holds the secrets.

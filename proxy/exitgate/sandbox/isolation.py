@@ -9,9 +9,9 @@ import termios
 from contextlib import suppress
 from pathlib import Path
 
+from exitgate import kernel
 from exitgate.errors import ExitgateError
-from exitgate.sandbox import kernel
-from exitgate.sandbox.kernel import ALLOW, ARGUMENTS, FAIL_WITH, JUMP_IF_BITS, JUMP_IF_EQUAL, LOAD, RETURN
+from exitgate.kernel import ALLOW, ARGUMENTS, FAIL_WITH, JUMP_IF_BITS, JUMP_IF_EQUAL, LOAD, RETURN
 
 GATE = ("127.0.0.1", 3128)
 

@@ -1,5 +1,6 @@
 """Changes what the sandbox sees of the file system: the user's own, less the gate and the ways around it."""
 
+import errno
 import os
 import stat
 import tempfile
@@ -7,8 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from exitgate.sandbox import kernel
-from exitgate.sandbox.kernel import bind, make_read_only, mount
+from exitgate import kernel
+from exitgate.kernel import bind, make_read_only, mount
 from exitgate.sandbox.paths import mount_points, steps_to
 from exitgate.sandbox.plan import PUBLIC_FOLDER, Plan
 
@@ -96,15 +97,18 @@ def _pin(paths: Iterable[Path], blanks: Path) -> None:
 
 def _protect(paths: Iterable[Path]) -> None:
     """Make `paths` read-only, with the mounts beneath them."""
-    found = {path.resolve() for path in paths if os.path.exists(path)}  # noqa: PTH110 (Path's can raise)
+    found = set(map(Path, filter(os.path.exists, map(os.path.realpath, paths))))
     outermost = [path for path in found if found.isdisjoint(path.parents)]
     for path in outermost:
         bind(path, path)
+        make_read_only(path)
     for point in mount_points():
-        if any(point.is_relative_to(path) for path in outermost):
-            # What cannot be reached, or is under a later mount, cannot be written either.
-            if os.access(point, os.F_OK) and (point in outermost or os.path.ismount(point)):
+        try:
+            if not found.isdisjoint(point.parents):
                 make_read_only(point)
+        except OSError as error:  # What is out of reach, or under a later mount, cannot be written either.
+            if error.errno not in (errno.EACCES, errno.ENOENT, errno.EINVAL):
+                raise
 
 
 def _replace_run(start: Path, public: dict[str, bytes], runtime_folder: str) -> None:

@@ -35,7 +35,7 @@ def command_variables(
 
 
 def own_loopback(profile: Profile) -> dict[str, str]:
-    """Loopback is the sandbox's own. A spelling of it that a rule names means the host's, through the gate."""
+    """Loopback is the sandbox's own. A spelling of it that a rule names leads to the host's instead."""
     named = {allow.rule.host.text for allow in profile.allow}
     direct = [host for host in LOOPBACK if host not in named]
     return dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(direct))

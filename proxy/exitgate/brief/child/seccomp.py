@@ -1,12 +1,10 @@
 """Leaves a process the system calls that computing and importing need, and no other."""
 
-import ctypes
 import errno
 import os
-import struct
-import sys
 
-from exitgate.brief.child.libc import call
+from exitgate import kernel
+from exitgate.kernel import ALLOW, ARGUMENTS, JUMP_IF_BITS, JUMP_IF_EQUAL, LOAD, RETURN
 
 # Each call's number on x86-64 and on AArch64.
 ALLOWED = {
@@ -50,30 +48,17 @@ RESTRICTED = {
     "openat": ((257, 56), 2, OPEN_TO_WRITE),
     "fcntl": ((72, 25), 1, 0xFFFF_FFFC),  # leaves F_DUPFD, F_GETFD, F_SETFD and F_GETFL
 }
-ARCHITECTURES = {"x86_64": (0, 0xC000_003E), "aarch64": (1, 0xC000_00B7)}
-"""The column above, and the kernel's AUDIT_ARCH value."""
-
-PR_SET_SECCOMP, MODE_FILTER = 22, 2
-LOAD, JUMP_IF_EQUAL, JUMP_IF_BITS, RETURN = 0x20, 0x15, 0x45, 0x06
-NUMBER, ARCHITECTURE, ARGUMENTS = 0, 4, 16  # offsets in struct seccomp_data
-ALLOW = 0x7FFF_0000
-REFUSE = 0x0005_0000 | errno.EACCES  # the error after which CPython tries fcntl in place of ioctl
+REFUSE = kernel.FAIL_WITH | errno.EACCES  # the error after which CPython tries fcntl in place of ioctl
 
 
 def install() -> None:
     """Filter this process for good, or raise `OSError`. It must have given up new privileges."""
-    machine = os.uname().machine
-    if sys.platform != "linux" or machine not in ARCHITECTURES or sys.maxsize < 1 << 32:
-        raise OSError(errno.ENOSYS, "no system call filter for this platform")
-    steps = _program(*ARCHITECTURES[machine])
-    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    call("prctl", PR_SET_SECCOMP, MODE_FILTER, struct.pack("HP", len(steps), ctypes.addressof(program)), 0, 0)
+    kernel.filter_calls(_program(kernel.call_column()))
 
 
-def _program(column: int, architecture: int) -> list[tuple[int, int, int, int]]:
-    """Return classic BPF: the operation, how far to jump if true, how far if false, and the operand."""
+def _program(column: int) -> list[kernel.Step]:
     allow, refuse = (RETURN, 0, 0, ALLOW), (RETURN, 0, 0, REFUSE)
-    steps = [(LOAD, 0, 0, ARCHITECTURE), (JUMP_IF_EQUAL, 1, 0, architecture), refuse, (LOAD, 0, 0, NUMBER)]
+    steps = []
     for numbers in ALLOWED.values():
         if (number := numbers[column]) is not None:
             steps += [(JUMP_IF_EQUAL, 0, 1, number), allow]

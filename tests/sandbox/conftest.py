@@ -1,0 +1,16 @@
+import pytest
+
+from tests.support.machine import need_namespaces
+from tests.support.user import User
+
+
+@pytest.fixture
+def user(tmp_path, names, authority):
+    need_namespaces()
+    return User(tmp_path / "home", names, authority)
+
+
+@pytest.fixture(params=["user", "root"])
+def anyone(request, tmp_path, names, authority):
+    need_namespaces()
+    return User(tmp_path / "home", names, authority, root=request.param == "root")

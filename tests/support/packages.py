@@ -1,0 +1,97 @@
+"""Routes that make a mock origin a git server, a Python package index or an npm registry."""
+
+import base64
+import hashlib
+import io
+import json
+import os
+import subprocess
+import tarfile
+import zipfile
+
+from exitgate.verify.mocks.origin import Reply
+
+GIT_VARIABLES = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_TERMINAL_PROMPT": "0",
+    **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{role}_EMAIL": "test@ok.test" for role in ("AUTHOR", "COMMITTER")},
+}
+PIP_VARIABLES = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_CACHE_DIR": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+
+
+class Repository:
+    """A bare repository with one commit. As a route, it is served at /repo.git by git's own backend."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        (folder / "repo.git").mkdir(parents=True)
+        self.git("init", "--bare", "--initial-branch=main")
+        self.git("config", "http.receivepack", "true")
+        blob = self.git("hash-object", "-w", "--stdin", input="hello\n")
+        tree = self.git("mktree", input=f"100644 blob {blob}\tREADME\n")
+        self.git("update-ref", "refs/heads/main", self.git("commit-tree", tree, "-m", "First"))
+
+    def git(self, *arguments, **options):
+        variables = {"PATH": os.environ["PATH"], **GIT_VARIABLES}
+        return subprocess.check_output(
+            ["git", *arguments], cwd=self._folder / "repo.git", env=variables, text=True, **options
+        ).strip()
+
+    def __call__(self, seen):
+        path, _, query = seen.path.partition("?")
+        variables = {
+            "PATH": os.environ["PATH"],
+            "GIT_PROJECT_ROOT": str(self._folder),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "REQUEST_METHOD": seen.method,
+            "PATH_INFO": path,
+            "QUERY_STRING": query,
+            "CONTENT_TYPE": seen.headers.get("Content-Type", ""),
+            "HTTP_CONTENT_ENCODING": seen.headers.get("Content-Encoding", ""),
+            "GIT_PROTOCOL": seen.headers.get("Git-Protocol", ""),
+        }
+        output = subprocess.run(["git", "http-backend"], input=seen.body, env=variables, capture_output=True)
+        head, _, body = output.stdout.partition(b"\r\n\r\n")
+        headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
+        return Reply(body, int(headers.pop("Status", "200")[:3]), headers)
+
+
+def python_index():
+    """An index at /simple with one package, `greeting`."""
+    wheel, name = io.BytesIO(), "greeting-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("greeting.py", "TEXT = 'hello'\n")
+        archive.writestr(
+            "greeting-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n"
+        )
+        archive.writestr("greeting-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("greeting-1.0.dist-info/RECORD", "")
+    link = f'<a href="/files/{name}#sha256={hashlib.sha256(wheel.getvalue()).hexdigest()}">{name}</a>'
+    return {
+        "/simple/greeting/": Reply(f"<!DOCTYPE html>{link}".encode(), headers={"Content-Type": "text/html"}),
+        f"/files/{name}": Reply(wheel.getvalue()),
+    }
+
+
+def npm_registry(base):
+    """A registry at the URL `base` with one package, whose scope puts an encoded slash in a path."""
+    manifest, tarball = {"name": "@acme/greeting", "version": "1.0.0"}, io.BytesIO()
+    with tarfile.open(fileobj=tarball, mode="w:gz") as archive:
+        for name, text in {
+            "package.json": json.dumps(manifest),
+            "index.js": "exports.text = 'hello'",
+        }.items():
+            entry = tarfile.TarInfo(f"package/{name}")
+            entry.size = len(text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    digest = base64.b64encode(hashlib.sha512(tarball.getvalue()).digest()).decode()
+    release = manifest | {"dist": {"tarball": f"{base}greeting.tgz", "integrity": f"sha512-{digest}"}}
+    listing = {"name": manifest["name"], "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": release}}
+    return {
+        "/@acme%2fgreeting": Reply(
+            json.dumps(listing).encode(), headers={"Content-Type": "application/json"}
+        ),
+        "/greeting.tgz": Reply(tarball.getvalue()),
+    }
