@@ -43,7 +43,7 @@ class Access:
     credentials: tuple[str, str] | None = field(default=None, repr=False)
     authority: Authority | None = None
 
-    def narrowed(self, allow: Sequence[Mapping[str, object]] | None, ttl: float = MAX_TTL) -> Self:
+    def narrowed(self, allow: Sequence[Mapping[str, object]], ttl: float = MAX_TTL) -> Self:
         """Return this access under a new grant, or unchanged where none can be issued."""
         if (held := self.authority) is None:
             return self
@@ -69,14 +69,16 @@ class Access:
 
 @contextmanager
 def private_gate(settings: Settings, profile: str, grant: str | None = None) -> Iterator[Access]:
+    """A grant brings its own name and profile."""
+    settings = settings if grant else replace(settings, client=CLIENT_NAME, profile=profile)
     with Supervisor(settings, frozen=True) as gate:
         access = _access(httpx.URL(gate.url), settings.state.ca_cert.read_bytes(), settings, private=True)
         if grant:
             yield replace(access, credentials=(CLIENT_NAME, grant))
             return
         secrets = [secret.rule.name for secret in profile_of(gate.policy, profile).secrets]
-        authority = Authority(Issuer(settings.state.grant_key), CLIENT_NAME, profile, secrets)
-        yield replace(access, authority=authority).narrowed(None)
+        issuer = Issuer(settings.state.grant_key)
+        yield replace(access, authority=Authority(issuer, CLIENT_NAME, profile, secrets))
 
 
 def profile_of(policy: Policy, name: str) -> Profile:

@@ -77,6 +77,8 @@ class Research:
             raise ExitgateError(
                 "--allow and --profile cannot change a running gate: use --grant with --proxy"
             )
+        if quarantine not in ("withhold", "flag"):
+            raise ExitgateError("--quarantine: choose withhold or flag")
         if model_key and not (model_key.isascii() and model_key.isprintable()):
             raise ExitgateError("the model's key must be one line of ASCII")
         self._settings = Settings(

@@ -20,6 +20,8 @@ from exitgate.research.access import Access
 
 PRODUCT = "exitgate"
 USER_AGENT = f"{PRODUCT}/{version('exitgate')}"
+MAX_DELIVERY_BYTES = 16 << 20
+"""Part of a brief input is of no use, so the gate's is read whole even where a page would be cut."""
 
 _CODE_IN_REASON = re.compile(r"\(([A-Z_]+)\)")
 
@@ -114,11 +116,13 @@ class Client:
             if not self.access.inspects(answer.extensions["network_stream"].get_extra_info("ssl_object")):
                 for name in [name for name in headers if name.startswith("x-exitgate-")]:
                     del headers[name]
-            if "x-exitgate-code" in headers and "x-exitgate-delivery" not in headers:
+            if "x-exitgate-code" in headers:
                 message = "The gate refused the request."
                 with suppress(ValueError, KeyError):  # The answer to a HEAD has no body.
                     message = json.loads(await answer.aread())["message"]
                 raise _refusal(headers["x-exitgate-code"], message, headers.get("x-exitgate-id"))
+            if "x-exitgate-delivery" in headers:
+                max_bytes = MAX_DELIVERY_BYTES
             content = bytearray()
             async for chunk in answer.aiter_raw():
                 content += chunk

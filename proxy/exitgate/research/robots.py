@@ -61,7 +61,6 @@ class Robots:
     async def _load(self, target: Target) -> Response | Failure | None:
         try:
             response = await self._get(target, MAX_BYTES)
-            response = _as_sent(response) if response.delivery else response
         except Failure as failure:
             if failure.code not in _UNAVAILABLE:
                 return failure
@@ -69,16 +68,15 @@ class Robots:
             return None
         if response.status >= 500 or response.status == 429:
             return _unreachable(f"answered {response.status}")
-        return response if response.status < 300 else None
-
-
-def _as_sent(response: Response) -> Response:
-    """Under a `deliver` rule, the file's lines are the body of a brief input."""
-    brief = delivered(response)
-    status = brief.status or response.status
-    if status < 300 and brief.outcome != "kept":
-        raise _unreachable(f"was withheld by the gate ({brief.code})")
-    return replace(response, status=status, content=brief.body.encode())
+        if response.status >= 300:
+            return None
+        if not response.delivery:
+            return response
+        # The file's lines are the body of a brief input, perhaps between fences, which are not rules.
+        brief = delivered(response)
+        if brief.outcome != "kept":
+            return _unreachable(f"was withheld by the gate ({brief.code})")
+        return replace(response, content=brief.body.encode())
 
 
 def _unreachable(why: str) -> Failure:

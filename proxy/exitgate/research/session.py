@@ -62,7 +62,7 @@ class Session:
             settings = replace(
                 self._settings, allow=tuple(each.rule for each in self._endpoints), page_worker=False
             )
-            access = self._stack.enter_context(private_gate(settings, DEFAULT_PROFILE))
+            access = self._stack.enter_context(private_gate(settings, self._profile))
             return self._client(access.narrowed([each.scope for each in self._endpoints]))
 
         return self._pages_client if self._proxy else self._once(Endpoint, start)

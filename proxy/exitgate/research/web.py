@@ -7,7 +7,7 @@ import re
 import secrets
 import shlex
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -26,10 +26,12 @@ from exitgate.text.printable import printable
 
 MAX_URL_LENGTH = 8192
 MAX_REDIRECTS = 10
-MIN_DELIVERY_BYTES = 16 << 20
-"""A brief input cannot be read in part, so the gate's is read whole even where a page would be cut."""
 
-_ACCEPT_PAGE = "text/html,application/xhtml+xml,text/markdown;q=0.9,text/plain;q=0.9,*/*;q=0.8"
+# A site gives HTML for this. Under `deliver` the gate gives its brief input, as JSON outranks Markdown.
+_HEADERS = {
+    "Accept": "text/html,application/xhtml+xml,text/plain;q=0.9,application/json;q=0.8,*/*;q=0.7",
+    "Accept-Encoding": "gzip, br, zstd",
+}
 _MISSES = (Code.HOST_NOT_ALLOWED, Code.PORT_NOT_ALLOWED, Code.PATH_NOT_ALLOWED)
 _HAS_SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:(?![0-9]+(?:[/?#]|$))")
 
@@ -67,7 +69,6 @@ class Web:
     converter: Converter
     limits: PageLimits
     closed: Sequence[Endpoint] = ()
-    _delivering: set[str] = field(default_factory=set)
 
     async def page(self, url: str) -> BriefInput:
         try:
@@ -78,12 +79,13 @@ class Web:
     async def get(self, target: Target, vet: Vet | None = None, max_bytes: int | None = None) -> Response:
         """Follow redirects. The requests of a chain share one timeout, which does not run during `vet`."""
         clock, left = asyncio.get_running_loop().time, self.limits.timeout
+        room = max_bytes or self.limits.max_bytes
         for _ in range(MAX_REDIRECTS + 1):
             self.refuse_endpoints(target)
             if vet:
                 await vet(target)
             started = clock()
-            response = await self._ask(target, max_bytes or self.limits.max_bytes, left)
+            response = await self.client.send(target, _HEADERS, max_bytes=room, timeout=left)
             left -= clock() - started
             if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
                 return response
@@ -99,33 +101,14 @@ class Web:
         if any(endpoint.covers(target) for endpoint in self.closed):
             raise Failure("refused", Code.OUT_OF_SCOPE, "The search and model endpoints are not pages.")
 
-    async def _ask(self, target: Target, max_bytes: int, timeout: float) -> Response:
-        """Ask for HTML, unless the gate is known to deliver this origin: then for its brief input."""
-
-        async def send(delivered: bool) -> Response:
-            headers = {
-                "Accept": "application/json" if delivered else _ACCEPT_PAGE,
-                "Accept-Encoding": "gzip, br, zstd",
-            }
-            room = max(max_bytes, MIN_DELIVERY_BYTES) if delivered else max_bytes
-            return await self.client.send(target, headers, max_bytes=room, timeout=timeout)
-
-        expected = target.origin in self._delivering
-        response = await send(expected)
-        if response.delivery == "json" and not response.truncated:
-            return response
-        if expected == bool(response.delivery) or 300 <= response.status < 400:
-            return response
-        (self._delivering.discard if expected else self._delivering.add)(target.origin)
-        return await send(not expected)
-
     async def convert(self, url: str, response: Response) -> BriefInput:
         """Raises Failure for an error page, which says nothing about what was asked for."""
+        if not 200 <= response.status < 300:
+            message = f"The site answered {response.status}."
+            raise Failure("failed", "HTTP_ERROR", message, response.status, response.log_id)
         if response.delivery:
-            brief = delivered(response)
-            _check_status(brief.status or response.status, response)
-            return brief.model_copy(update={"url": well_formed(url), "final_url": response.target.url})
-        _check_status(response.status, response)
+            source = {"url": well_formed(url), "final_url": response.target.url}
+            return delivered(response).model_copy(update=source)
         return await asyncio.to_thread(
             self.converter.convert,
             response.content,
@@ -176,11 +159,6 @@ def require_raw(response: Response, tool: str) -> None:
     if response.delivery:
         message = f"{tool} needs the raw page, which the policy's `deliver` rule withholds."
         raise Failure("refused", "RAW_PAGE_NEEDED", message, response.status, response.log_id)
-
-
-def _check_status(status: int, response: Response) -> None:
-    if not 200 <= status < 300:
-        raise Failure("failed", "HTTP_ERROR", f"The site answered {status}.", status, response.log_id)
 
 
 def _now() -> datetime:
