@@ -1,0 +1,95 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from exitgate.errors import ExitgateError
+from exitgate.policy.terms import Terms
+from exitgate.research.query import clean
+
+TERMS = [Terms(["Hotel Group LLC", "Project 42"])]
+
+
+def test_what_was_sent_and_removed_is_reported_without_the_private_term():
+    cleaned = clean("Hotel Group LLC refunds 1258 — specialty coffee refund rate benchmark 2026", TERMS)
+    assert cleaned.sent == "refunds specialty coffee refund rate benchmark 2026"
+    assert [(each.kind, each.text) for each in cleaned.removed] == [
+        ("private term", None),
+        ("number", "1258"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("private", "kind"),
+    [
+        ("HOTEL-group llc", "private term"),
+        ("Hotel\u200b Ｇroup LLC", "private term"),
+        ("Project 42", "private term"),
+        ("jo.doe+x@hotelgroupllc.example", "e-mail address"),
+        ("+1 (415) 555-2026", "phone number"),
+        ("020 7946 0958", "phone number"),
+        ("Q3_refunds-final.xlsx", "file name"),
+        ("/srv/books/ledger", "file name"),
+        (r"C:\Users\jo\notes", "file name"),
+        ("https://wiki.corp.example/a?b=c", "URL"),
+        ("wiki.corp.example/plans", "URL"),
+        ("site:acme.com", "URL"),
+        ("$2026", "number"),
+        ("1,258.40", "number"),
+        ("3.2%", "number"),
+        ("40k", "number"),
+        ("INV-20394", "number"),
+        ("10.0.0.12", "number"),
+        ("١٢٥٨", "number"),
+    ],
+)
+def test_private_things_go(private, kind):
+    cleaned = clean(f"refund {private} policy", TERMS)
+    assert (cleaned.sent, [each.kind for each in cleaned.removed]) == ("refund policy", [kind])
+    assert "hotel" not in cleaned.model_dump_json().lower()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "python 3.12 asyncio.timeout",
+        "python 3.12.1 2025 2026",
+        "trends 2024-2026 and the 1990s",
+        "node.js v20.1 vs c++ and c#",
+        "s3 ipv6 utf-8 sha256 2fa k8s",
+        "TCP/IP and/or CI/CD",
+        "kubernetes",
+        "café préféré",
+        "2026年 咖啡退款率",
+    ],
+)
+def test_public_things_stay(query):
+    cleaned = clean(query, TERMS)
+    assert (cleaned.sent, cleaned.removed) == (query, ())
+
+
+@pytest.mark.parametrize(
+    ("query", "sent"),
+    [
+        ("revenue 4.5 million hotels", "revenue million hotels"),
+        ("!!ddg :de coffee beans", "ddg de coffee beans"),
+        ("Hotel 1258 Group LLC coffee beans", "coffee beans"),
+        ("Hotel Group LLC 1258", None),
+        ("Hotel Group LLC refunds", None),
+        (" — ", None),
+    ],
+)
+def test_what_is_left(query, sent):
+    assert clean(query, TERMS).sent == sent
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(["Hotel", "Group", "LLC", "1258", "a@b.example", "—", "!", "x.pdf", "tea"])))
+def test_no_cut_lets_a_private_thing_through(words):
+    sent = clean(" ".join(words), TERMS).sent or ""
+    assert TERMS[0].find(sent) is None
+    assert not any(part in sent for part in ("1258", "@", ".pdf"))
+
+
+def test_a_query_has_a_limit():
+    with pytest.raises(ExitgateError, match="at most"):
+        clean("a " * 2000)

@@ -1,0 +1,85 @@
+import asyncio
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from exitgate.brief.model import BriefInput
+from exitgate.errors import ExitgateError
+from exitgate.research import server
+from tests.support.gate import EXITGATE, exitgate
+from tests.support.research import PROSE, completion, linking, page, results
+
+
+def drive(world, conversation, *arguments, using=()):
+    command = [*EXITGATE, "mcp", *world.arguments(*using), *arguments]
+
+    async def connect():
+        async with Client(StdioServerParameters(command=command[0], args=command[1:])) as client:
+            await conversation(client)
+
+    asyncio.run(connect())
+
+
+def test_a_real_client_drives_every_tool(world):
+    long = "".join(f"<p>Paragraph {number}. {PROSE}</p>" for number in range(400))
+    world.site.routes |= {"/docs/": linking("a"), "/long": page(long), "*": page()}
+    world.service.routes["/search"] = results({"url": world.url(), "title": "Hit", "content": "Snippet"})
+    world.service.routes["/v1/chat/completions"] = completion()
+
+    async def conversation(client):
+        async def call(name, **arguments):
+            result = await client.call_tool(name, arguments)
+            assert not result.is_error, result.content
+            return result.structured_content
+
+        tools = (await client.list_tools()).tools
+        assert all(tool.annotations.read_only_hint for tool in tools)
+        assert {tool.name: list(tool.input_schema["properties"]) for tool in tools} == {
+            "fetch": ["url", "cursor"],
+            "crawl": ["url", "max_pages", "max_depth"],
+            "search": ["query", "results"],
+            "brand": ["url"],
+            "brief": ["urls", "question"],
+        }
+
+        pieces = [await call("fetch", url=world.url("/long"))]
+        while pieces[-1]["next"]:
+            pieces.append(await call("fetch", cursor=pieces[-1]["next"]))
+        assert (len(pieces), "".join(piece["body"] for piece in pieces).count(PROSE)) == (3, 400)
+        assert world.site.paths == ["/long"]
+
+        assert (await call("fetch", url="http://bad.test/"))["code"] == "HOST_NOT_ALLOWED"
+        assert len((await call("crawl", url=world.url("/docs/")))["pages"]) == 2
+        found = await call("search", query="Hotel Group LLC coffee refunds")
+        assert (found["sent"], found["hits"][0]["page"]["body"]) == ("coffee refunds", PROSE)
+        assert (await call("brand", url=world.url()))["name"] == "Roastery"
+        assert (await call("brief", urls=[world.url()]))["figures"][0]["value"] == "3.2%"
+
+        for name, arguments in [("fetch", {"cursor": "guess"}), ("crawl", {"url": "x", "max_pages": 999})]:
+            assert (await client.call_tool(name, arguments)).is_error
+
+    drive(world, conversation, using=["searxng", "model_url"])
+
+
+def test_with_brief_alone_no_other_tool_answers(world):
+    async def conversation(client):
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["brief"]
+        assert (await client.call_tool("fetch", {"url": world.url()})).is_error
+        assert "no model is set" in (await client.call_tool("brief", {"urls": [world.url()]})).content[0].text
+
+    drive(world, conversation, "--tools", "brief")
+    assert not world.site.requests
+
+
+def test_an_unknown_tool_is_an_error():
+    done = exitgate("mcp", "--tools", "fetch,shell")
+    assert (done.returncode, "no tool 'shell'" in done.stderr) == (2, True)
+
+
+def test_the_shelf_forgets_the_oldest_pages(monkeypatch):
+    monkeypatch.setattr(server, "MAX_SHELVED_CHARS", 5000)
+    shelf, long = server.Shelf(), BriefInput(id="a", outcome="kept", body="word\n" * 400)
+    oldest, *_, newest = (shelf.first(long, 1000).next for _ in range(4))
+    assert shelf.resume(newest).body == "word\n" * 200
+    with pytest.raises(ExitgateError, match="too old"):
+        shelf.resume(oldest)
