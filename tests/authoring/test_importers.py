@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import pytest
 
@@ -47,10 +48,10 @@ def open_hosts(policy, profile="default"):
 
 def test_hosts(imported):
     policy, lost = imported(
-        from_hosts, "# ours\nX.test\n*.y.test # all\n*.com\n0.0.0.0 a.y.test\n10.0.0.1 db\n"
+        from_hosts, "# ours\nX.test\n*.y.test # all\n*.com\n0.0.0.0 a.y.test\n10.0.0.1 db\n0.0.0.0 ad$\n"
     )
     assert open_hosts(policy) == {"x.test", "z.y.test"}
-    assert [line.split(": ")[0] for line in lost] == ["source:4", "source:6"]
+    assert [line.split(": ")[0] for line in lost] == ["source:4", "source:6", "source:7"]
 
 
 def test_sandbox_runtime(imported):
@@ -156,6 +157,54 @@ def squid_passes(lines, facts):
     return lines[-1][0] == "deny"
 
 
+@pytest.mark.parametrize(
+    "acl",
+    [
+        "acl BAD dstdomain x.test\nacl bad dstdomain y.test",
+        "acl bad dstdomain x.test \\\n# c.x.test \\\n\n  y.test",
+        "acl bad dstdomain x.test\n# see C:\\\nacl bad dstdomain y.test",
+        "acl bad dstdomain -n 'bad.txt'",
+        'acl bad dstdomain parameters("bad.txt")',
+        r"acl bad dstdom_regex -i ^x\.test$ ^y\.test$",
+    ],
+)
+def test_each_way_to_write_a_squid_list_is_read_whole(imported, tmp_path, acl):
+    (tmp_path / "bad.txt").write_text("x.test\ny.test\n")
+    policy, lost = imported(from_squid, f"{acl}\nhttp_access deny Bad\nhttp_access allow all\n")
+    assert (set(HOSTS) - open_hosts(policy), lost) == ({"x.test", "y.test"}, [])
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"\.x\.test$", r"(^|\.)x\.test$", r"^(.*\.)?x\.test$", r"^.*\.x\.test$", r"^a\.x\.test$"]
+)
+def test_a_squid_regex_for_whole_names_is_exact(imported, pattern):
+    policy, lost = imported(from_squid, f"acl ok dstdom_regex {pattern}\nhttp_access allow ok\n")
+    assert (open_hosts(policy), lost) == ({host for host in HOSTS if re.search(pattern, host)}, [])
+
+
+@pytest.mark.parametrize(
+    ("actions", "expected"),
+    [
+        ("peek step1 all, peek step2 ok, splice step3 ok, terminate step2 all", {"x.test"}),
+        ("peek step1, splice ok, terminate all", {"x.test"}),
+        ("peek all, splice ok, terminate all", {"x.test"}),
+        ("stare all, splice ok, terminate all", set()),
+        ("peek step1, splice odd, bump all", set(HOSTS)),
+        ("peek step1, peek odd, splice step2, terminate all", set()),
+    ],
+)
+def test_squids_peek_and_splice(imported, actions, expected):
+    text = "acl ok ssl::server_name x.test\nacl odd ssl::server_name_regex odd\nhttp_access allow all\n"
+    text += "".join(f"acl step{step} at_step SslBump{step}\n" for step in "123")
+    text += "".join(f"ssl_bump {action}\n" for action in actions.split(", "))
+    assert open_hosts(imported(from_squid, text)[0]) == expected
+
+
+def test_squid_clients_with_the_same_rights_share_a_profile(imported):
+    policy, _ = imported(from_squid, "acl ci src 10.9.0.0/16\nhttp_access deny ci manager\n" + STOCK_SQUID)
+    assert [list(map(str, each.sources)) for each in policy.document.profiles.values()] == [["10.0.0.0/8"]]
+
+
 def test_squid_reads_included_and_quoted_files(imported, tmp_path):
     (tmp_path / "sites.txt").write_text("# ours\nx.test\n.com\n")
     (tmp_path / "more.conf").write_text('acl sites dstdomain "sites.txt"\nhttp_access allow sites\n')
@@ -185,6 +234,7 @@ def test_a_squid_restriction_that_cannot_be_read_closes_what_it_might_cover(impo
     [
         (from_squid, "x.test"),
         (from_squid, "include source"),
+        (from_hosts, STOCK_SQUID.replace("\\\n", "")),
         (from_smokescreen, "[]"),
         (from_sandbox_runtime, "{}"),
     ],

@@ -166,7 +166,9 @@ def import_(
     }
     report = Report()
     text = spell_policy({"version": VERSION} | readers[source](file, report))
-    Source(text, "the imported policy").validate(Document)
+    imported = Source(text, "the imported policy").validate(Document)
+    if not any(section.allow for section in (imported, *imported.profiles.values())):
+        report.notes = ["The result allows nothing."]
     print(text, end="")
     for line in (*(f"Not carried over: {lost}" for lost in report.lost), *report.notes):
         say(printable(line))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from exitgate.authoring.importers.report import Report
+from exitgate.authoring.importers.report import PUBLIC_ADDRESSES_ONLY, Report
 from exitgate.authoring.spelling import Fields, spell
 from exitgate.config.load import parse_rule
 from exitgate.config.source import Location, Source
@@ -31,9 +31,13 @@ def from_hosts(path: Path, report: Report) -> Fields:
             case [word]:
                 allow |= {spell(rule): rule for rule in _allow(word, where, report)}
             case [address, *names] if address in _SINKS:
-                deny |= {name: {"host": report.denied_host(name, where).text} for name in names}
+                hosts = filter(None, (report.host(name, where) for name in names))
+                deny |= {host.text: {"host": host.text} for host in hosts}
             case _:
                 report.lose(where, "expected one host on this line")
+    if report.lost and not (allow or deny):
+        raise ExitgateError(f"{report.lost[0]}. No line names a host: is --from right?")
+    report.notes.append(PUBLIC_ADDRESSES_ONLY)
     return {"allow": list(allow.values())} | ({"deny": list(deny.values())} if deny else {})
 
 
@@ -46,6 +50,8 @@ def from_sandbox_runtime(path: Path, report: Report) -> Fields:
     settings = mapping(source, top.get("sandbox", top), at)
     network = mapping(source, settings.get("network"), (*at, "network"))
     report_other_keys(source, settings, at, report, "network")
+    if at:
+        report_other_keys(source, top, (), report, "sandbox")
     at = (*at, "network")
     report_other_keys(source, network, at, report, "allowedDomains", "deniedDomains")
     allow: list[Fields] = []
@@ -59,7 +65,7 @@ def from_sandbox_runtime(path: Path, report: Report) -> Fields:
     for text, where in entries(source, network, (*at, "deniedDomains")):
         host, ports = _split_port(text)
         deny.append({"host": report.denied_host(host, where).text} | ports)
-    report.notes.append(USUAL_PORTS_ONLY)
+    report.notes += [USUAL_PORTS_ONLY, PUBLIC_ADDRESSES_ONLY]
     return {"allow": allow} | ({"deny": deny} if deny else {})
 
 
@@ -72,7 +78,7 @@ def _allow(text: str, where: str, report: Report) -> Iterator[Fields]:
     try:
         yield parse_rule(text, AllowRule).spelled()
     except ExitgateError as error:
-        report.lose(where, str(error).removeprefix("--allow "))
+        report.lose(where, str(error).removeprefix("--allow ").replace(": host: ", ": ", 1))
 
 
 def mapping(source: Source, value: object, at: Location) -> dict[str, Any]:

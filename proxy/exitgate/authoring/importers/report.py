@@ -3,6 +3,7 @@
 from exitgate.policy.names import HostPattern, parse_pattern
 
 ANY_HOST = HostPattern("*")
+PUBLIC_ADDRESSES_ONLY = "A host on a private network stays refused until its rule lists `private_addresses`."
 
 
 class Report:

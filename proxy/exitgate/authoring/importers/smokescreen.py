@@ -59,6 +59,10 @@ class _Acl:
         if shared:
             top["deny"] = [{"host": host} for host in sorted(shared)] + top.get("deny", [])
         self._report.notes.append(USUAL_PORTS_ONLY)
+        if has_default:
+            self._report.notes.append(
+                "A client without a grant gets the default rule, as with allow_missing_role."
+            )
         if not profiles:
             return top
         self._report.notes.append(

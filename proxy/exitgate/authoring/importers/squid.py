@@ -4,17 +4,18 @@ An ACL that cannot be judged here is taken to match on a line that denies, and n
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from ipaddress import IPv4Address, IPv6Address, collapse_addresses, summarize_address_range
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 from exitgate.authoring.importers.regions import OTHER_METHODS, Kind, Kinds, carve, enclosing
-from exitgate.authoring.importers.report import ANY_HOST, Report
-from exitgate.authoring.importers.squid_syntax import Access, Acl, Config
+from exitgate.authoring.importers.report import ANY_HOST, PUBLIC_ADDRESSES_ONLY, Report
+from exitgate.authoring.importers.squid_syntax import Access, Config
 from exitgate.authoring.spelling import Fields
 from exitgate.errors import ExitgateError
+from exitgate.policy.addresses import Network
 from exitgate.policy.rules import Limits
 from exitgate.policy.target import DEFAULT_PORTS
 from exitgate.policy.units import format_size
@@ -23,11 +24,11 @@ MAX_PORTS = 16
 """A port ACL on an allow line opens its ranges up to this size. Of a wider one, only 80 and 443 open."""
 
 _USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-_JUDGED = ("always", "never", "src", "dstdomain", "port", "method", "proto")
-_UNKNOWN = Acl("unknown")
+_JUDGED = ("always", "never", "src", "dstdomain", "dstdom_regex", "port", "method", "proto", "at_step")
+_LOOKS = ("peek", "stare")
 
 type Matched = frozenset[str]
-"""The names of the source or host ACLs that match."""
+"""The names of the source, host and step ACLs that match."""
 
 
 def from_squid(path: Path, report: Report) -> Fields:
@@ -41,54 +42,69 @@ class _Squid:
     def __init__(self, config: Config, report: Report) -> None:
         self._config, self._report = config, report
         self._denied_ranges: list[Fields] = []
-        self._lists = {name: list(self._usable(name, lines)) for name, lines in config.lists.items()}
-        used = {name for lines in self._lists.values() for line in lines for name, _ in line.terms}
+        bumps = config.lists.pop("ssl_bump", [])
+        self._lists = {name: self._access_list(lines) for name, lines in config.lists.items()}
+        terminates = any(line.action == "terminate" for line in bumps)
+        self._bumps = list(self._usable(bumps, "terminate", ("terminate", *_LOOKS))) if terminates else []
+        used = {name for line in chain(self._bumps, *self._lists.values()) for name, _ in line.terms}
         self._acls = {name: config.acls[name] for name in used}
         self._everything = self._kinds()
         self._passing = cache(self._passing_kinds)
 
     def document(self) -> Fields:
         top = self._section(frozenset())
-        profiles: dict[str, Fields] = {}
+        alike: dict[str, tuple[Fields, list[Network]]] = {}
         for matched, sources in self._clients().items():
-            section = self._section(matched)
-            if section == top:
-                continue
+            if (section := self._section(matched)) != top:
+                alike.setdefault(repr(section), (section, []))[1].extend(sources)
+        profiles: dict[str, Fields] = {}
+        for section, sources in alike.values():
             name = f"clients-{len(profiles) + 1}"
-            inherited = top.get("deny", [])
-            for rule in inherited:
-                if rule not in section.get("deny", []):
+            own = set(map(repr, section.get("deny", [])))
+            for rule in top.get("deny", []):
+                if repr(rule) not in own:
                     self._report.lose(f"profile {name}", f"it inherits the deny rule for {rule['host']}")
-            profiles[name] = {"sources": sources} | section
+            joined = [str(network) for version in (4, 6) for network in _collapsed(sources, version)]
+            profiles[name] = {"sources": joined} | section
         if self._denied_ranges:
             top["deny"] = top.get("deny", []) + self._denied_ranges
         if caps := {key: size for key, size in self._config.caps.items() if size < getattr(Limits(), key)}:
             top["limits"] = {key: format_size(size) for key, size in caps.items()}
         self._report.notes.append("Only ports 80 and 443 are open, and those that an allow line names.")
+        self._report.notes.append(PUBLIC_ADDRESSES_ONLY)
         if not profiles:
             return top
         return {"auth": "optional" if top["allow"] else "required"} | top | {"profiles": profiles}
 
-    def _usable(self, directive: str, lines: list[Access]) -> Iterator[Access]:
-        """Yield the lines with only the terms that can be judged, and then the list's default."""
+    def _access_list(self, lines: list[Access]) -> list[Access]:
+        """Without a match Squid does the opposite of the last line."""
+        default = Access("deny" if lines[-1].action == "allow" else "allow", (), lines[-1].where)
+        return [*self._usable(lines, "deny", {line.action for line in lines} - {"allow"}), default]
+
+    def _usable(self, lines: list[Access], refusal: str, may_refuse: Collection[str]) -> Iterator[Access]:
+        """Yield the lines with only the terms that can be judged."""
         for line in lines:
-            acls = {name: self._config.acls.get(name, _UNKNOWN) for name, _ in line.terms}
-            unknown = [name for name, acl in acls.items() if acl.kind not in _JUDGED]
+            acls = {name: self._config.acls.get(name) for name, _ in line.terms}
+            unknown = [
+                name for name, acl in acls.items() if not (acl and acl.readable and acl.kind in _JUDGED)
+            ]
             if not unknown:
                 yield line
-            elif line.passes:
-                self._report.lose(line.where, f"cannot judge {unknown[0]}, so this line allows nothing")
-            elif line.terms == ((unknown[0], True),) and acls[unknown[0]].kind == "dst":
-                self._denied_ranges += [{"host": str(network)} for network in acls[unknown[0]].networks]
+                continue
+            acl = acls[unknown[0]]
+            cause = f"cannot judge {unknown[0]}" + (f" ({acl.kind})" if acl else "")
+            if line.action not in may_refuse:
+                self._report.lose(line.where, f"{cause}, so this line allows nothing")
+            elif line.terms == ((unknown[0], True),) and acl and acl.readable and acl.kind == "dst":
+                self._denied_ranges += [{"host": str(network)} for network in acl.networks]
             else:
-                why = f"cannot judge {unknown[0]}, so all that this line might deny is denied"
-                self._report.lose(line.where, why)
-                yield line._replace(terms=tuple(term for term in line.terms if term[0] not in unknown))
-        # Without a match Squid does the opposite of the last line, and `ssl_bump` splices.
-        yield Access(directive == "ssl_bump" or not lines[-1].passes, (), lines[-1].where)
+                self._report.lose(line.where, f"{cause}, so all that this line might deny is denied")
+                yield Access(
+                    refusal, tuple(term for term in line.terms if term[0] not in unknown), line.where
+                )
 
     def _kinds(self) -> Kinds:
-        allowing = [line for line in self._lists["http_access"] if line.passes]
+        allowing = [line for line in self._lists["http_access"] if line.action == "allow"]
         named = {
             port
             for line in allowing
@@ -104,7 +120,7 @@ class _Squid:
         return frozenset(Kind(*endpoint, method) for endpoint in endpoints for method in methods)
 
     def _section(self, client: Matched) -> Fields:
-        acls = {name: acl.hosts for name, acl in self._acls.items() if acl.kind == "dstdomain"}
+        acls = {name: acl.hosts for name, acl in self._acls.items() if acl.hosts}
         regions = {}
         for host in {ANY_HOST}.union(*acls.values()):
             around = enclosing(host)
@@ -120,12 +136,27 @@ class _Squid:
         seen = [kind]
         if kind.scheme == "https":
             seen = [Kind("", kind.port, "CONNECT"), *(seen if self._config.decrypts else ())]
+            if self._terminated(seen[0], matched):
+                return False
         return all(
-            next(line.passes for line in lines if self._matches(line, request, matched))
+            next(line.action for line in lines if self._matches(line, request, matched)) == "allow"
             for request in seen
-            for directive, lines in self._lists.items()
-            if directive != "ssl_bump" or request.method == "CONNECT"
+            for lines in self._lists.values()
         )
+
+    def _terminated(self, connect: Kind, matched: Matched) -> bool:
+        """`ssl_bump` is asked at up to three steps of the handshake, and ignores what is then impossible."""
+        impossible: tuple[str, ...] = ()
+        for step in ("SSLBUMP1", "SSLBUMP2", "SSLBUMP3"):
+            now = matched | {name for name, acl in self._acls.items() if step in acl.words}
+            lines = (line for line in self._bumps if line.action not in impossible)
+            action = next((line.action for line in lines if self._matches(line, connect, now)), "splice")
+            if action not in _LOOKS:
+                break
+            impossible = ("none", "client-first", "server-first")
+            if step == "SSLBUMP2":
+                impossible += (*_LOOKS, "bump" if action == "peek" else "splice")
+        return action == "terminate"
 
     def _matches(self, line: Access, request: Kind, matched: Matched) -> bool:
         def holds(name: str) -> bool:
@@ -136,21 +167,22 @@ class _Squid:
 
         return all(holds(name) == wanted for name, wanted in line.terms)
 
-    def _clients(self) -> dict[Matched, list[str]]:
+    def _clients(self) -> dict[Matched, list[Network]]:
         """Split the addresses into ranges that do not overlap, by the source ACLs that match them."""
-        classes: dict[Matched, list[str]] = defaultdict(list)
+        classes: dict[Matched, list[Network]] = defaultdict(list)
         for version, address in ((4, IPv4Address), (6, IPv6Address)):
             steps: dict[int, Counter[str]] = defaultdict(Counter)
             for name, acl in self._acls.items():
-                own = [network for network in acl.networks if network.version == version]
-                for network in collapse_addresses(own):  # type: ignore[type-var]
+                for network in _collapsed(acl.networks, version):
                     steps[int(network[0])][name] += 1
                     steps[int(network[-1]) + 1][name] -= 1
             inside: Counter[str] = Counter()
             for start, end in pairwise(sorted(steps)):
                 inside += steps[start]
                 if inside:
-                    classes[frozenset(inside)] += map(
-                        str, summarize_address_range(address(start), address(end - 1))
-                    )
+                    classes[frozenset(inside)] += summarize_address_range(address(start), address(end - 1))
         return classes
+
+
+def _collapsed(networks: list[Network], version: int) -> list[Network]:
+    return list(collapse_addresses(each for each in networks if each.version == version))  # type: ignore[type-var]

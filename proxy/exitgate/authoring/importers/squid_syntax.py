@@ -19,23 +19,34 @@ from exitgate.policy.names import HostPattern, parse_pattern
 MAX_FILES = 256
 
 _ACCESS_LISTS = ("http_access", "adapted_http_access", "http_reply_access", "miss_access", "ssl_bump")
-_PASSES = {"allow": True, "deny": False, "terminate": False}
-_BUMP_STEPS = ("peek", "stare")
+_KEEPS_ENCRYPTED = ("peek", "splice", "terminate", "none")
+_SAME_KINDS = {"ssl::server_name": "dstdomain", "ssl::server_name_regex": "dstdom_regex"}
+# A regular expression that is one whole name, or all below it. Its start says which.
+_ANCHORS = {
+    "^": [""],
+    r"\.": ["*."],
+    r".*\.": ["*."],
+    r"^.*\.": ["*."],
+    r"(^|\.)": ["", "*."],
+    r"^(.*\.)?": ["", "*."],
+}
+_ANCHORED = re.compile(rf"({'|'.join(map(re.escape, _ANCHORS))})((?:[a-z0-9_-]+\\\.)*[a-z][a-z0-9-]*)\$")
 _FILTERS = ("url_rewrite_program", "redirect_program", "icap_service", "ecap_service")
 _CAPS = {"request_body_max_size": "request_bytes", "reply_body_max_size": "response_bytes"}
 _UNITS = {"bytes": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}
 _PREDEFINED = """\
 acl localhost src 127.0.0.1/32 ::1
-acl CONNECT method CONNECT"""
+acl connect method CONNECT"""
 # Requests for Squid's own pages and for its own machine, none of which the gate serves.
 _NEVER = ("manager", "to_localhost", "to_linklocal")
 
 
 @dataclass(slots=True)
 class Acl:
-    """`kind` is Squid's type, `always`, `never`, or `unknown` if the ACL cannot be judged here."""
+    """`kind` is Squid's type, `always` or `never`. It is not `readable` if a value was not understood."""
 
     kind: str
+    readable: bool = True
     hosts: set[HostPattern] = field(default_factory=set)
     networks: list[Network] = field(default_factory=list)
     ports: list[range] = field(default_factory=list)
@@ -45,7 +56,7 @@ class Acl:
 class Access(NamedTuple):
     """One line of an access list. It matches if each named ACL has the truth value beside it."""
 
-    passes: bool
+    action: str
     terms: tuple[tuple[str, bool], ...]
     where: str
 
@@ -66,7 +77,7 @@ class Config:
         for number, (directive, *words) in _lines(text):
             where = f"{name}:{number}"
             if directive == "acl" and len(words) >= 2:
-                self._acl(words[0], words[1], words[2:], where)
+                self._acl(words[0].lower(), words[1], words[2:], where)
             elif directive in _ACCESS_LISTS and words:
                 self._access(directive, words[0], words[1:], where)
             elif directive == "include":
@@ -76,7 +87,9 @@ class Config:
             elif directive in _CAPS:
                 self._cap(_CAPS[directive], words, where)
             elif directive in _FILTERS:
-                self.lists[directive].append(Access(False, ((directive, True),), where))
+                self.lists[directive].append(Access("deny", ((directive, True),), where))
+            elif directive == "cache_peer":
+                self._report.lose(where, "a parent proxy is not part of a policy: see --upstream-proxy")
 
     def _include(self, patterns: list[str], where: str) -> None:
         for pattern in patterns:
@@ -88,7 +101,7 @@ class Config:
                 texts = [read_text(Path(path)) for path in paths]
             except ExitgateError as error:
                 self._report.lose(where, str(error))
-                self.lists["http_access"].append(Access(False, (("the included file", True),), where))
+                self.lists["http_access"].append(Access("deny", (("the included file", True),), where))
                 continue
             self._files += len(paths)
             if self._files > MAX_FILES:
@@ -99,12 +112,10 @@ class Config:
                 self._read(text, path)
 
     def _access(self, directive: str, action: str, names: list[str], where: str) -> None:
-        self.decrypts |= directive == "ssl_bump" and action not in ("peek", "splice", "terminate", "none")
-        if action not in _BUMP_STEPS:
-            terms = [(name.removeprefix("!"), not name.startswith("!")) for name in names]
-            terms += [("the `if` around it", True)] if self._conditions else []
-            passes = _PASSES.get(action, directive == "ssl_bump")
-            self.lists[directive].append(Access(passes, tuple(terms), where))
+        self.decrypts |= directive == "ssl_bump" and action not in _KEEPS_ENCRYPTED
+        terms = [(name.removeprefix("!").lower(), not name.startswith("!")) for name in names]
+        terms += [("the `if` around it", True)] if self._conditions else []
+        self.lists[directive].append(Access(action, tuple(terms), where))
 
     def _cap(self, key: str, words: list[str], where: str) -> None:
         if words[:1] in (["none"], ["0"]):
@@ -118,7 +129,7 @@ class Config:
             self._report.lose(where, "this cap now holds for every request")
 
     def _acl(self, name: str, kind: str, words: list[str], where: str) -> None:
-        kind = "dstdomain" if kind == "ssl::server_name" else kind
+        kind = _SAME_KINDS.get(kind, kind)
         acl = self.acls.setdefault(name, Acl(kind))
         if acl.kind in ("always", "never"):
             return
@@ -129,16 +140,17 @@ class Config:
                 self._add(acl, value, place)
         except ExitgateError as error:
             self._report.lose(where, str(error))
-            acl.kind = "unknown"
+            acl.readable = False
         except (ValueError, TypeError):
-            acl.kind = "unknown"
+            acl.readable = False
 
     def _values(self, words: list[str], where: str) -> Iterator[tuple[str, str]]:
         for word in words:
-            if word.startswith('"'):
-                path = self._folder / word.strip('"')
-                yield from ((line[0], f"{path}:{number}") for number, line in _lines(read_text(path)))
-            elif word not in ("-i", "+i", "-n", "--"):
+            if quoted := re.fullmatch(r"""(?:parameters\()?["'](.*?)["']?\)?""", word):
+                path = self._folder / quoted[1]
+                for number, line in enumerate(read_text(path).split("\n"), 1):
+                    yield from ((value, f"{path}:{number}") for value in _words(line)[:1])
+            elif not word.startswith(("-", "+")):  # An option, such as -i.
                 yield word, where
 
     def _add(self, acl: Acl, value: str, where: str) -> None:
@@ -149,26 +161,35 @@ class Config:
             name = value.removeprefix(".")
             below = [f"*{value}"] if name != value and not _is_address(name) else []
             acl.hosts.update(filter(None, (self._report.host(text, where) for text in [name, *below])))
+        elif acl.kind == "dstdom_regex" and (found := _ANCHORED.fullmatch(value)):
+            names = (start + found[2].replace("\\", "") for start in _ANCHORS[found[1]])
+            acl.hosts.update(filter(None, (self._report.host(text, where) for text in names)))
         elif acl.kind in ("src", "dst"):
             acl.networks += _networks(value)
         elif acl.kind == "port":
             first, _, last = value.partition("-")
             acl.ports.append(range(int(first), int(last or first) + 1))
-        elif acl.kind in ("method", "proto"):
+        elif acl.kind in ("method", "proto", "at_step"):
             acl.words.add(value.upper())
         else:
             raise ValueError
 
 
 def _lines(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the words of each line with its number. A backslash continues a line."""
-    start, pending = 1, []
-    for number, line in enumerate([*text.split("\n"), ""], 1):
-        pending.append(line.rstrip().removesuffix("\\"))
+    """Yield the words of each line with its number. A backslash continues a line, across comment lines."""
+    pending: dict[int, str] = {}
+    for number, line in enumerate([*text.split("\n"), " "], 1):
+        if not line or line.startswith("#"):
+            continue
+        pending[number] = line.strip().removesuffix("\\")
         if not line.rstrip().endswith("\\"):
-            if words := re.findall(r'"[^"]*"|\S+', re.split(r"(?:^|\s)#", "".join(pending), maxsplit=1)[0]):
-                yield start, words
-            start, pending = number + 1, []
+            if words := _words("".join(pending.values())):
+                yield min(pending), words
+            pending.clear()
+
+
+def _words(line: str) -> list[str]:
+    return re.findall(r'"[^"]*"|\S+', re.split(r"(?:^|\s)#", line, maxsplit=1)[0])
 
 
 def _is_address(text: str) -> bool:
