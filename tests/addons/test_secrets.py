@@ -1,6 +1,4 @@
-import base64
 import json
-import shutil
 import subprocess
 import threading
 
@@ -9,6 +7,7 @@ import pytest
 
 from exitgate.verify.mocks.origin import Origin, Reply
 from tests.support.gate import clean_environment, eventually, exitgate, local
+from tests.support.packages import GIT_VARIABLES, Repository
 from tests.support.shared_gate import everything_in, shared_gate
 
 KEY = "k3y/0f+the=gate-9Zq81LmXv04TbN"
@@ -181,32 +180,13 @@ def test_a_rotated_secret_is_used_and_the_old_one_still_scrubbed(serve, tls_orig
     assert tls_origin.requests[-1].headers["authorization"] == "Bearer other-value"
 
 
-def git_server(root):
-    """Git's own HTTP backend, for those who have the key."""
-
-    def answer(seen):
-        if seen.headers["authorization"] != "Basic " + base64.b64encode(f"git:{KEY}".encode()).decode():
-            return Reply(b"", 401, {"WWW-Authenticate": 'Basic realm="git"'})
-        path, _, query = seen.path.partition("?")
-        cgi = clean_environment(
-            GIT_PROJECT_ROOT=str(root),
-            GIT_HTTP_EXPORT_ALL="1",
-            REMOTE_USER="git",
-            REQUEST_METHOD=seen.method,
-            PATH_INFO=path,
-            QUERY_STRING=query,
-            CONTENT_TYPE=seen.headers.get("content-type", ""),
-        )
-        output = subprocess.check_output([shutil.which("git"), "http-backend"], input=seen.body, env=cgi)
-        head, _, body = output.partition(b"\r\n\r\n")
-        return Reply(body, headers=dict(line.split(": ", 1) for line in head.decode().split("\r\n")))
-
-    return answer
-
-
-@pytest.mark.parametrize("form", [{"placeholder": "GIT_STAND_IN"}, {"format": "Bearer {secret}"}])
-def test_git_pushes_with_a_token_that_it_never_held(serve, tls_origin, tmp_path, form):
-    tls_origin.routes["*"] = git_server(tmp_path)
+@pytest.mark.parametrize(
+    ("form", "user"),
+    [({"placeholder": "GIT_STAND_IN"}, "git:GIT_STAND_IN@"), ({"format": "Bearer {secret}"}, "")],
+    ids=["in the URL", "from env"],
+)
+def test_git_pushes_with_a_token_that_it_never_held(serve, tls_origin, tmp_path, form, user):
+    repository = tls_origin.routes["*"] = Repository(tmp_path / "server", password=KEY)
     (tmp_path / "terms.txt").write_text("Hotel Group LLC\nIBM\n")
     gate = serve(
         {
@@ -218,15 +198,7 @@ def test_git_pushes_with_a_token_that_it_never_held(serve, tls_origin, tmp_path,
     )
     variables = gate.variables("--policy", gate.policy_file)
     assert KEY not in json.dumps(variables)
-    env = clean_environment(**variables, HOME=str(tmp_path), GIT_CONFIG_NOSYSTEM="1", GIT_TERMINAL_PROMPT="0")
-
-    def git(*arguments):
-        command = ["git", "-c", "user.name=a", "-c", "user.email=a@ok.test", *arguments]
-        return subprocess.check_output(command, env=env, cwd=tmp_path, text=True)
-
-    git("init", "-q", "--bare", "remote.git")
-    git("init", "-q", "work")
-    git("-C", "work", "commit", "-q", "--allow-empty", "-m", "First")
-    remote = tls_origin.url(f"git:{variables['API_KEY']}@ok.test", "/remote.git")
-    git("-C", "work", "push", "-q", remote, "HEAD:refs/heads/main")
-    assert git("-C", "remote.git", "rev-parse", "main") == git("-C", "work", "rev-parse", "HEAD")
+    script = 'git clone -q "$0"; cd repo; git commit -q --allow-empty -m Second; git push -q'
+    command = ["sh", "-ec", script, tls_origin.url(f"{user}ok.test", "/repo.git")]
+    subprocess.run(command, env=clean_environment(**variables, **GIT_VARIABLES), cwd=tmp_path, check=True)
+    assert repository.git("log", "--format=%s") == "Second\nFirst"

@@ -34,6 +34,27 @@ def test_curl_git_and_pip_reach_an_allowed_origin(user, tls_origin, tmp_path):
     assert (user.work / "libs/greeting.py").read_text() == "TEXT = 'hello'\n"
 
 
+def test_git_pushes_to_an_ssh_remote_with_a_token_that_it_never_held(user, tls_origin, tmp_path):
+    token = "token-5d1e0c77a9"
+    repository = tls_origin.routes["*"] = Repository(tmp_path / "git", password=token)
+    hosts = [tls_origin.url("ok.test")]
+    secret = {"name": "git", "from_env": "TOKEN", "hosts": hosts, "header": "Authorization"}
+    user.set_policy({"allow": [local("ok.test", tls_origin)], "secrets": [secret]})
+    (user.home / "gitconfig").write_text("[credential]\nhelper = store\n")
+    user.variables |= {
+        "TOKEN": token,
+        "GIT_CONFIG_GLOBAL": str(user.home / "gitconfig"),
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": f"url.{hosts[0]}.insteadOf",
+        "GIT_CONFIG_VALUE_0": "git@ok.test:",
+    }
+    script = "git clone -q git@ok.test:repo.git; cd repo; git commit --allow-empty -m Second; git push; env"
+    result = user.run("sh", "-ec", script)
+    assert repository.git("log", "--format=%s") == "Second\nFirst", result.stderr
+    assert token not in result.stdout
+    assert not (user.home / ".git-credentials").exists()
+
+
 def test_direct_tcp_dns_and_unix_sockets_reach_no_decoy(anyone, decoy, names, monkeypatch):
     query = dns.message.make_query("leak.bad.test", "A").to_wire()
     abstract = f"\0{anyone.home}"[-100:].rjust(101, "\0")
@@ -59,9 +80,7 @@ def test_direct_tcp_dns_and_unix_sockets_reach_no_decoy(anyone, decoy, names, mo
         assert names.asked("leak.bad.test") == 1
 
 
-def test_a_socket_made_outside_after_the_start_is_refused(user, monkeypatch):
-    if not can_refuse_outside_sockets():
-        return  # The documented limit of older kernels, and no fault of the machine's set-up.
+def test_a_socket_made_outside_after_the_start_is_refused_where_the_kernel_can(user, monkeypatch):
     script = (
         "import socket; print(flush=True); input(); print(socket.socket(socket.AF_UNIX).connect_ex('late'))"
     )
@@ -71,7 +90,7 @@ def test_a_socket_made_outside_after_the_start_is_refused(user, monkeypatch):
         late.bind("late")
         late.listen()
         (user.work / "late").chmod(0o777)
-        assert process.communicate("\n")[0] == "13\n"
+        assert process.communicate("\n")[0] == ("13\n" if can_refuse_outside_sockets() else "0\n")
 
 
 def test_loopback_is_the_commands_own_unless_a_rule_names_it(user, origin):

@@ -24,8 +24,8 @@ PIP_VARIABLES = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_CACHE_DIR": "1", "PIP_DI
 class Repository:
     """A bare repository with one commit. As a route, it is served at /repo.git by git's own backend."""
 
-    def __init__(self, folder):
-        self._folder = folder
+    def __init__(self, folder, password=None):
+        self._folder, self._password = folder, password
         (folder / "repo.git").mkdir(parents=True)
         self.git("init", "--bare", "--initial-branch=main")
         self.git("config", "http.receivepack", "true")
@@ -40,6 +40,10 @@ class Repository:
         ).strip()
 
     def __call__(self, seen):
+        scheme, _, encoded = seen.headers.get("Authorization", "").partition(" ")
+        given = base64.b64decode(encoded).decode().partition(":")[2] if scheme == "Basic" else None
+        if self._password and given != self._password:
+            return Reply(b"", 401, {"WWW-Authenticate": 'Basic realm="git"'})
         path, _, query = seen.path.partition("?")
         variables = {
             "PATH": os.environ["PATH"],

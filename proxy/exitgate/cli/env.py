@@ -25,6 +25,7 @@ def env(
     """Print the proxy and CA variables for common clients, and with --policy the secrets' placeholders."""
     from exitgate.cli.asker import claims_of, client_for
     from exitgate.config.environment import client_variables
+    from exitgate.config.git import git_variables
     from exitgate.config.keys import initialise
     from exitgate.config.load import load_policy
 
@@ -32,14 +33,15 @@ def env(
     proxy = Endpoint.parse(listen, "--listen").reachable
     initialise(folder)
     claims = claims_of(grant, folder)
+    secrets = client_for(load_policy(policy), profile, claims).secrets if policy else ()
     variables = client_variables(
         proxy,
         folder.ca_bundle,
         trust_store=folder.java_trust_store,
         client=claims.client if claims else "agent",
         grant=grant,
-        secrets=client_for(load_policy(policy), profile, claims).secrets if policy else (),
-    )
+        secrets=secrets,
+    ) | git_variables(secrets, {})
     if as_json or form == "json":
         print(json.dumps(variables, indent=2))
         return

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from exitgate.config.environment import client_variables
+from exitgate.config.git import git_variables
 from exitgate.config.settings import Endpoint
 from exitgate.config.state import State
 from exitgate.policy.model import Policy, Profile
@@ -31,7 +32,7 @@ def command_variables(
     )
     if java := variables.get("JAVA_TOOL_OPTIONS"):
         ours["JAVA_TOOL_OPTIONS"] = f"{java} {ours['JAVA_TOOL_OPTIONS']}"
-    return variables | ours
+    return variables | ours | git_variables(profile.secrets, variables)
 
 
 def own_loopback(profile: Profile) -> dict[str, str]:

@@ -1,0 +1,31 @@
+"""Gives git the placeholders. It takes a password from no variable, but it does take settings."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from exitgate.policy.model import Secret
+from exitgate.policy.rules import Scope
+
+USER = "x-access-token"  # GitHub's apps need this name, and most hosts ignore the one that goes with a token.
+
+
+def git_variables(secrets: Iterable[Secret], inherited: Mapping[str, str]) -> dict[str, str]:
+    """Return settings, numbered after those in `inherited`, that answer a secret's host when it asks."""
+    passwords: dict[str, str] = {}
+    for rule in (secret.rule for secret in secrets if (secret.rule.header or "").lower() == "authorization"):
+        for origin in (origin for scope in rule.hosts for origin in _origins(scope)):
+            passwords.setdefault(origin, rule.stand_in)
+    given = inherited.get("GIT_CONFIG_COUNT", "")
+    count = int(given) if given.isdecimal() else 0
+    variables = {}
+    for origin, password in passwords.items():
+        # The empty value drops the user's helpers, which would offer a real token or save the placeholder.
+        for helper in ("", f"!echo username={USER}; echo password={password}; :"):
+            variables[f"GIT_CONFIG_KEY_{count}"] = f"credential.{origin}.helper"
+            variables[f"GIT_CONFIG_VALUE_{count}"] = helper
+            variables["GIT_CONFIG_COUNT"] = str(count := count + 1)
+    return variables
+
+
+def _origins(scope: Scope) -> Iterator[str]:
+    if scope.host.network is None:
+        yield from (f"https://{scope.host}:{port}" for port in scope.ports or (443,))
