@@ -1,6 +1,5 @@
 """Refuses a request whose headers, body or WebSocket messages hold a private term. Rules covers the URL."""
 
-import asyncio
 from collections.abc import Awaitable
 from functools import partial
 
@@ -11,8 +10,7 @@ from exitgate_addons.flow import Body, Flow
 from exitgate_addons.streams import Messages, filtered
 
 SMALL_BODY_BYTES = 256 * 1024
-READ_AHEAD_SECONDS = 0.5
-"""A body that takes longer, as after `Expect: 100-continue`, is judged while the gate connects."""
+"""A body up to this size is judged before the host is looked up, so that not even the start of it leaves."""
 
 
 class TermsInHead:
@@ -41,7 +39,7 @@ class TermsInBody:
         )
         body = flow.request_body = filtered(flow.request_body, through)
         is_small = 0 < int(headers.get("content-length", 0)) <= SMALL_BODY_BYTES
-        return self._read_ahead(flow, body) if is_small else None
+        return _read_ahead(flow, body) if is_small and not flow.waits_for_continue else None
 
     def responseheaders(self, flow: Flow) -> None:
         if flow.response and flow.response.status_code == 101 and flow.request_body and _applies(flow):
@@ -50,26 +48,17 @@ class TermsInBody:
             )
             flow.request_body = filtered(flow.request_body, messages)
 
-    def finished(self, flow: Flow) -> None:
-        if (reading := flow.metadata.get("reading")) and not reading.cancel() and not reading.cancelled():
-            reading.exception()  # The flow may have ended for another reason, with this one never raised.
-
-    async def _read_ahead(self, flow: Flow, body: Body) -> None:
-        """Judge a small body before the host is looked up, so that not even the start of it leaves."""
-        reading = flow.metadata["reading"] = asyncio.create_task(_gathered(body))
-        flow.request_body = _once_read(reading)
-        await asyncio.wait([reading], timeout=READ_AHEAD_SECONDS)
-        if reading.done():
-            reading.result()
-
 
 def _applies(flow: Flow) -> bool:
     return bool(flow.client.profile.terms) and flow.allow.rule.private_terms == "refuse"
 
 
-async def _gathered(body: Body) -> bytes:
-    return b"".join([data async for data in body])
+async def _read_ahead(flow: Flow, body: Body) -> None:
+    whole = bytearray()
+    async for data in body:
+        whole += data
+    flow.request_body = _as_body(bytes(whole))
 
 
-async def _once_read(reading: asyncio.Task[bytes]) -> Body:
-    yield await reading
+async def _as_body(data: bytes) -> Body:
+    yield data
