@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from exitgate.audit import reader, stats
+from exitgate.audit import reader, sources, stats
 from exitgate.audit.filters import Filter, parse_time
 from exitgate.audit.reader import read_requests, scan
 from exitgate.audit.sources import Tail
@@ -124,6 +124,19 @@ def test_a_tail_waits_for_the_rest_of_a_line(tmp_path):
     assert list(scan(tail)) == []
     file.write_bytes(whole)
     assert ids(scan(tail)) == [request.id]
+
+
+@pytest.mark.parametrize("block", [1, 700, 5000])
+def test_no_record_is_lost_or_repeated_between_blocks(tmp_path, monkeypatch, block):
+    monkeypatch.setattr(sources, "BLOCK_BYTES", block)
+    log = RequestLog(tmp_path, KEY)
+    written = [refused(log).id for _ in range(40)]
+    [file] = files(tmp_path)
+    whole, tail, found = file.read_bytes(), Tail([tmp_path]), []
+    for size in [*sorted(random.Random(block).sample(range(len(whole)), 15)), len(whole)]:
+        file.write_bytes(whole[:size])
+        found += ids(scan(tail))
+    assert found == written
 
 
 def test_a_byte_limit_keeps_the_end_of_every_writer(tmp_path):

@@ -6,11 +6,12 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, TypedDict, cast
+from typing import Literal, TypedDict
 
 import orjson
 from pydantic import TypeAdapter
 
+from exitgate.audit.entry import fresh_id
 from exitgate.audit.filters import EVERYTHING, Filter
 from exitgate.audit.records import SIGNED_START, Record
 from exitgate.audit.sources import RECORD_START, STDIN, Tail
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 BEGIN = RECORD_START + b'"type":"begin","id":"'
 END = RECORD_START + b'"type":"end","id":"'
+_BEGIN_ID, _END_ID = (slice(len(start), len(start) + len(fresh_id())) for start in (BEGIN, END))
 # How many records are sorted in memory. More than that go through temporary files.
 RUN_RECORDS = 25_000
 MAX_RUNS = 64
@@ -54,8 +56,22 @@ class _Request(TypedDict):
     writer: str
 
 
+class _Summary(TypedDict):
+    """All that totals use, and every filter but `ids`. Building only this much halves the cost of parsing."""
+
+    time: str
+    client: str | None
+    method: str | None
+    host: str | None
+    decision: str
+    code: str | None
+    bytes_up: int
+    bytes_down: int
+
+
 REQUEST_FIELDS = (*_Request.__annotations__, "finished")
-_validate = TypeAdapter(_Request).validator.validate_json
+_read_whole = TypeAdapter(_Request).validator.validate_json
+_read_summary = TypeAdapter(_Summary).validator.validate_json
 
 
 def read_requests(
@@ -80,14 +96,19 @@ def open_tail(paths: Sequence[Path], where: Filter = EVERYTHING) -> Tail:
 
 
 def scan(
-    tail: Tail, where: Filter = EVERYTHING, *, events: bool = False, unfinished: bool = True
+    tail: Tail,
+    where: Filter = EVERYTHING,
+    *,
+    events: bool = False,
+    unfinished: bool = True,
+    whole: bool = True,
 ) -> Iterator[Record]:
     """Like `read_requests`, in no order and so faster, for the records that `tail` has not yielded yet."""
     lines = _latest(tail.records()) if unfinished else (r for r in tail.records() if not r.startswith(BEGIN))
     damaged = 0
     for line in lines:
         try:
-            record = parse(line, events=events)
+            record = parse(line, events=events, whole=whole)
         except ValueError:
             damaged += 1
             continue
@@ -102,19 +123,19 @@ def _latest(lines: Iterable[bytes]) -> Iterator[bytes]:
     begun: dict[bytes, bytes] = {}
     for line in lines:
         if line.startswith(BEGIN):
-            begun[line[len(BEGIN) : line.find(b'"', len(BEGIN))]] = line
+            begun[line[_BEGIN_ID]] = line
             continue
         if line.startswith(END):
-            begun.pop(line[len(END) : line.find(b'"', len(END))], None)
+            begun.pop(line[_END_ID], None)
         yield line
     yield from begun.values()
 
 
-def parse(line: bytes, *, events: bool) -> Record | None:
+def parse(line: bytes, *, events: bool, whole: bool = True) -> Record | None:
     """A request, an event if asked for, or None. Raises ValueError for a damaged record."""
     finished = line.startswith(END)
     if finished or line.startswith(BEGIN):
-        request = cast(Record, _validate(line))
+        request: Record = _read_whole(line) if whole else _read_summary(line)
         request["finished"] = finished
         return request
     if not events:

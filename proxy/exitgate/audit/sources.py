@@ -6,8 +6,9 @@ import io
 import re
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from exitgate.audit.records import FILE_NAME, VERSION
@@ -17,6 +18,7 @@ STDIN = Path("-")
 RECORD_START = b'{"v":%d,' % VERSION
 # Longer lines are not ours, and are read in pieces.
 LINE_LIMIT = 1 << 16
+BLOCK_BYTES = 1 << 16
 
 # Container runtimes put a name or a time before each line. A prefix has no quote, so that a record
 # quoted inside another message is not taken for one.
@@ -56,10 +58,8 @@ def opening(path: Path) -> Iterator[None]:
         raise ExitgateError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def lines_of(path: Path, offset: int = 0) -> Iterator[bytes]:
+def lines_of(path: Path) -> Iterator[bytes]:
     with opening(path), _open(path) as file:
-        if offset:
-            file.seek(offset)
         yield from iter(partial(file.readline, LINE_LIMIT), b"")
 
 
@@ -114,6 +114,9 @@ class Tail:
         return cut
 
     def records(self) -> Iterator[bytes]:
+        return chain.from_iterable(self._blocks())
+
+    def _blocks(self) -> Iterator[Iterable[bytes]]:
         files = log_files(self._paths)
         self._offsets = {path: self._offsets.get(path, 0) for path in files}
         for path in files:
@@ -128,13 +131,14 @@ class Tail:
             if size != offset:
                 yield from self._read(path, offset if size > offset else 0)
 
-    def _read(self, path: Path, offset: int) -> Iterator[bytes]:
-        try:
-            for line in lines_of(path, offset):
-                if not line.endswith((b"\n", b'"}')) and len(line) < LINE_LIMIT:
-                    break  # still being written, or torn by a crash
-                offset += len(line)
-                if record := record_in(line, path):
-                    yield record
-        finally:
-            self._offsets[path] = offset
+    def _read(self, path: Path, offset: int) -> Iterator[Iterable[bytes]]:
+        with opening(path), _open(path) as file:
+            if offset:
+                file.seek(offset)
+            unfinished = b""
+            while not unfinished and (block := file.read(BLOCK_BYTES) + file.readline(LINE_LIMIT)):
+                lines = block.split(b"\n")
+                if not lines[-1].endswith(b'"}') and len(lines[-1]) < LINE_LIMIT:
+                    unfinished = lines.pop()  # still being written, or torn by a crash
+                self._offsets[path] = offset = offset + len(block) - len(unfinished)
+                yield filter(None, [x if x.startswith(RECORD_START) else record_in(x, path) for x in lines])

@@ -60,7 +60,10 @@ def add_up(records: Iterable[Record], top: int) -> Record:
         hosts.add(record["host"], 1, refused, up, down)
         if decision != "allow":
             refusals.add((record["host"], record["code"], decision), 1, refused, up, down)
-        first, last = min(first, record["time"]), max(last, record["time"])
+        if (moment := record["time"]) > last:
+            last = moment
+        if moment < first:
+            first = moment
         bytes_up += up
         bytes_down += down
         unfinished += not record["finished"]

@@ -133,7 +133,7 @@ def stats(
     from exitgate.audit.stats import add_up
 
     where = _filter(client, host, decision, code, method, None, since, until)
-    totals = add_up(scan(open_tail(_paths(state, logs), where), where, events=True), top)
+    totals = add_up(scan(open_tail(_paths(state, logs), where), where, events=True, whole=False), top)
     print(json.dumps(totals) if as_json else stats_text(totals))
 
 
