@@ -37,7 +37,6 @@ def refusal_response(refusal: Refusal, flow: Flow) -> http.Response:
     if refusal.retry_after is not None:
         response.headers["Retry-After"] = str(max(1, math.ceil(refusal.retry_after)))
     if flow.request.data.method == b"CONNECT":
-        response.reason = (
-            f"{response.reason} ({code})"  # Most clients show nothing else of a refused CONNECT.
-        )
+        # Most clients show nothing else of a refused CONNECT.
+        response.reason = f"{response.reason} ({code})"
     return response

@@ -9,6 +9,7 @@ from mitmproxy.proxy.layers.http import _events as wire_events
 
 from exitgate.policy.codes import Code, Refusal
 from exitgate_addons.engine.clients import ClientLink
+from exitgate_addons.engine.heads import copy_of
 from exitgate_addons.engine.hooks import Hooks
 from exitgate_addons.engine.link import Stream
 from exitgate_addons.engine.origins import OriginFailed, OriginLink
@@ -18,15 +19,6 @@ MAX_REPLAY_BYTES = 64 * 1024
 """A body up to this size is kept, in case the request has to be sent again on a new connection."""
 
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})  # RFC 9110, section 9.2.2
-
-
-def copy_of[M: (http.Request, http.Response)](message: M) -> M:
-    """Return a head that addons may change. The layers keep the original, to know how it is framed."""
-    twin, data, headers = object.__new__(type(message)), message.data, http.Headers.__new__(http.Headers)
-    headers.fields = data.headers.fields
-    twin.data = object.__new__(type(data))
-    twin.data.__dict__.update(data.__dict__, headers=headers)
-    return twin
 
 
 async def metered(flow: Flow, stream: Stream, meter: Meter) -> Body:
@@ -171,9 +163,8 @@ class Exchange:
         assert flow.request_body is not None
         assert flow.response_body is not None
         self._link.send_head(client, flow, response, has_body=False)
-        client.send(
-            wire_events.ResponseEndOfMessage(client.id)
-        )  # From here on, the layer passes bytes through.
+        # From here on, the layer passes bytes through.
+        client.send(wire_events.ResponseEndOfMessage(client.id))
         client.on_failure = None  # What the client sent before it left is still the origin's to get.
         self._upload = asyncio.create_task(self._send_body(self._origin, flow.request_body, upgraded=True))
         await self._send_to_client(flow.response_body)

@@ -28,6 +28,7 @@ from mitmproxy.proxy.layers.http._events import (
 )
 
 from exitgate.policy.codes import Code, Refusal
+from exitgate_addons.engine.heads import quickened
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_STREAMS = 128
@@ -42,11 +43,14 @@ _REQUEST_LINE_START = re.compile(rb"[\r\n]*[A-Za-z-]*(?: |\Z)")
 _OPTIONS = options.Options()
 _OPTIONS.add_option("validate_inbound_headers", bool, False, "")
 _OPTIONS.add_option("normalize_outbound_headers", bool, True, "")
+_CONTEXT = Context(connection.Client(peername=("", 0), sockname=("", 0)), _OPTIONS)
 
 
 def new_context() -> Context:
     """The layers do no I/O, so they need to know nothing about the real connection."""
-    return Context(connection.Client(peername=("", 0), sockname=("", 0)), _OPTIONS)
+    context = object.__new__(Context)
+    context.__dict__.update(_CONTEXT.__dict__, layers=[])
+    return context
 
 
 @dataclass
@@ -94,7 +98,7 @@ def _read_request(lines: list[bytes]) -> http.Request:
         scheme, authority, lines[0] = match[2].lower(), match[3], b"%s /%s" % (match[1], match[4])
     elif match := _AUTHORITY_FORM.fullmatch(lines[0]):
         authority, lines[0] = match[1], b"CONNECT / " + match[2]
-    request = http1.read_request_head(lines)
+    request = quickened(http1.read_request_head(lines))
     request.data.scheme, request.data.authority = scheme, authority
     return request
 
@@ -146,7 +150,7 @@ class Http1Client(_http1.Http1Client):
             ):
                 if (lines := _take_head(self)) is None:
                     return
-                self.response = http1.read_response_head(lines)
+                self.response = quickened(http1.read_response_head(lines))
             size = http1.expected_http_body_size(self.request, self.response)
         except (OverflowError, ValueError):
             yield commands.CloseConnection(self.conn)

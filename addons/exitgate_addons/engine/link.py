@@ -144,9 +144,8 @@ class Link:
         if stream.buffered:
             stream.take()
         if self.h2 and self.h2.is_closed(stream.id):
-            self.h2.streams.pop(
-                stream.id, None
-            )  # mitmproxy forgets only the streams that the peer ends last.
+            # mitmproxy forgets only the streams that the peer ends last.
+            self.h2.streams.pop(stream.id, None)
         if not self.streams and not self.wire.closing:
             (self.wire.close if self.finished else self.idle)()
 

@@ -9,6 +9,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from time import monotonic
 
 from exitgate.audit import metrics
@@ -17,7 +18,8 @@ from exitgate.policy.codes import Code, Refusal
 from exitgate.store.errors import StoreUnavailable
 from exitgate_addons.engine import layers, tunnel
 from exitgate_addons.engine.clients import ClientLink
-from exitgate_addons.engine.exchange import Exchange, copy_of
+from exitgate_addons.engine.exchange import Exchange
+from exitgate_addons.engine.heads import copy_of
 from exitgate_addons.engine.link import Stream
 from exitgate_addons.engine.origins import Origins, Outbound
 from exitgate_addons.engine.tls import Leaves, peek_server_names
@@ -57,6 +59,11 @@ class _Census:
         self._total -= 1
         if count := self._by_source.pop(source) - 1:
             self._by_source[source] = count
+
+
+@lru_cache(maxsize=4096)
+def _source(peer: str) -> Address:
+    return unmapped(ipaddress.ip_address(peer.partition("%")[0]))
 
 
 class Server:
@@ -106,7 +113,7 @@ class Server:
         if not peer:
             wire.abort()
             return
-        source = unmapped(ipaddress.ip_address(peer[0].partition("%")[0]))
+        source = _source(peer[0])
         metrics.CONNECTIONS.inc()
         wire.on_lost = lambda: self._forget(wire, source)
         link = self._speak_http(wire, source, None)

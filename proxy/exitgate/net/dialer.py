@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import errno
+import os
 import re
 import socket
 from collections.abc import Sequence
@@ -59,14 +61,28 @@ async def _attempt(address: Address, port: int, parent: ParentProxy | None) -> t
 
 
 async def _connect(endpoint: Endpoint) -> socket.socket:
+    """uvloop's own `sock_connect` would hand the address to the system's resolver, in a thread."""
     sock = socket.socket(socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET)
     try:
         sock.setblocking(False)
-        await asyncio.get_running_loop().sock_connect(sock, tuple(endpoint))
+        if (error := sock.connect_ex(endpoint)) == errno.EINPROGRESS:
+            await _writable(sock)
+            error = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if error:
+            raise OSError(error, os.strerror(error))
     except BaseException:
         sock.close()
         raise
     return sock
+
+
+async def _writable(sock: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_writer(sock.fileno(), ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_writer(sock.fileno())
 
 
 async def _connect_to_parent(parent: Endpoint) -> socket.socket:

@@ -9,7 +9,6 @@ from mitmproxy.proxy.layers.http import _http1, _http2
 from mitmproxy.proxy.layers.http._base import ReceiveHttp
 
 from exitgate_addons.engine import layers
-from exitgate_addons.engine.exchange import copy_of
 
 
 class Driver:
@@ -73,12 +72,3 @@ def test_an_http2_window_reopens_only_when_we_say():
     assert (window, peer.local_flow_control_window(1)) == (256 * 1024, 0)
     peer.receive_data(ours.layer.acknowledge(1, window))
     assert peer.local_flow_control_window(1) == window
-
-
-def test_a_copied_head_is_whole_and_independent():
-    original = http.Request.make("GET", "http://ok.test/", headers={"A": "1"})
-    twin = copy_of(original)
-
-    assert twin.get_state() == original.get_state()
-    twin.headers["A"], twin.path = "2", "/changed"
-    assert (original.headers["A"], original.path) == ("1", "/")
