@@ -11,15 +11,34 @@ if TYPE_CHECKING:
     from exitgate.brief.model import BriefInput
     from exitgate.errors import ExitgateError
     from exitgate.launch.issuer import Grant, Issuer, revoke
+    from exitgate.research.api import Research
+    from exitgate.research.brand import Brand
+    from exitgate.research.search import Search
+    from exitgate.research.summary.model import Brief
 
-__all__ = ["BriefInput", "ExitgateError", "Grant", "Issuer", "convert", "revoke"]
+__all__ = [
+    "Brand",
+    "Brief",
+    "BriefInput",
+    "ExitgateError",
+    "Grant",
+    "Issuer",
+    "Research",
+    "Search",
+    "convert",
+    "revoke",
+]
 
 # Each name is imported on first use, so that the gate's process never loads a parser.
 _HOMES = {
+    "Brand": "research.brand",
+    "Brief": "research.summary.model",
     "BriefInput": "brief.model",
     "ExitgateError": "errors",
     "Grant": "launch.issuer",
     "Issuer": "launch.issuer",
+    "Research": "research.api",
+    "Search": "research.search",
     "convert": "brief.convert",
     "revoke": "launch.issuer",
 }
