@@ -19,7 +19,7 @@ type Kind = Literal[
 _EXTENSIONS = (
     "pdf|docx?|xls[xmb]?|pptx?|od[tsp]|rtf|txt|md|csv|tsv|jsonl?|xml|ya?ml|toml|ini|cfg|conf|env|log|sql|db|"
     "sqlite3?|parquet|ipynb|zip|tar|t?gz|7z|rar|bak|png|jpe?g|gif|svg|heic|webp|tiff?|mp[34]|mov|wav|eml|msg|"
-    "pem|key|pfx|p12|html?|py|rb|go|rs|java|cpp|php|sh|exe|dmg|numbers|pages|qbw|psd"
+    "pem|key|pfx|p12|html?|py|rb|go|rs|java|cpp|php|sh|exe|dmg|numbers|pages|qbw|psd|dat|tex|ps1|tf|bat|dll"
 )
 # Two letters are a country, except in the names of JavaScript libraries.
 _SUFFIXES = (
@@ -36,19 +36,29 @@ _SHAPES: tuple[tuple[Kind, str], ...] = (
     ("URL", rf"(?<![\w.:-])[\w:-]++(?:\.[\w-]+)*\.(?:{_SUFFIXES}){_END}"),
 )
 _PHONE = re.compile(r"(?<![\w.,$€£¥])\+?\(?\d(?:[ ./()-]{0,2}\d){6,}(?![\w%])")
-_WITH_DIGITS = re.compile(r"[$€£¥₹#+]?[A-Za-z\d]+(?:[.,:/_'-][A-Za-z\d]+)*[%$€£¥₹]?")
+_NOT_A_PHONE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?([./])\d\d?\1\d{4}|\d{1,3}(?:\.\d{1,3}){3}")
+_WITH_DIGITS = re.compile(r"[$€£¥₹#+]?[A-Za-z\d]+(?:(?:[.,:/_'-]|\+\+)[A-Za-z\d]+)*[%$€£¥₹]?")
 _YEARS = re.compile(r"(?:19|20)\d\d(?:s|[-/](?:19|20)\d\d)?", re.ASCII)
 _VERSION = re.compile(r"\d{1,2}\.\d{1,2}(?:\.\d{1,3}|\.x)?", re.ASCII)
-# s3, ipv6, utf-8, sha256, v2.1, python3.12, 2fa; but not 5k.
+# s3, ipv6, utf-8, sha256, c++20, v2.1, python3.12, 2fa; but not 5k.
 _NAME = re.compile(
-    r"[a-z][a-z-]*\d{1,3}(?:\.\d{1,2}){0,2}[a-z-]*|\d(?!(?:[kmbx]|bn)$)[a-z]{1,2}", re.A | re.I
+    r"[a-z][a-z+-]*\d{1,3}(?:\.\d{1,2}){0,2}[a-z-]*|\d(?!(?:[kmbx]|bn)$)[a-z]{1,2}", re.A | re.I
 )
 _UNIT = r"(?:[%$€£¥₹]|\b(?:usd|eur|gbp|chf|jpy|dollars?|euros?|pounds|percent|thousand|[mb]illion|bn|[km])\b)"
 _UNIT_AFTER = re.compile(rf"\s*{_UNIT}", re.IGNORECASE)
 _UNIT_BEFORE = re.compile(r"(?:[$€£¥₹]|\b(?:usd|eur|gbp|chf|jpy))\s*$", re.IGNORECASE)
+# 3.2 can be a version or an amount, and only the words around it tell which.
+_AMOUNT_BEFORE = re.compile(
+    r"\b(?:is|was|are|were|at|by|only|about|around|average|total|paid|"
+    r"(?:rate|ratio|price|cost|fee|margin|refund|score)s?(?: of)?)[\s:=]*$",
+    re.IGNORECASE,
+)
+_AMOUNT_AFTER = re.compile(r"\s*(?:per|each)\b", re.IGNORECASE)
+_VERSION_BEFORE = re.compile(r"\bversion\s+$", re.IGNORECASE)
 # To SearXNG, !name picks an engine, !! redirects, :de sets the language and <3 the timeout.
-_OPERATOR = re.compile(r"(?<!\S)[!:<]+(?=\w)")
+_OPERATOR = re.compile(r"(?<!\S)[!:<]+(?=\S)")
 _GAP = "\N{OBJECT REPLACEMENT CHARACTER}"
+_GAP_AND_POSSESSIVE = re.compile(rf"{_GAP}(?:['’]s\b)?")
 
 
 class Removed(Wire):
@@ -84,14 +94,14 @@ def clean(query: str, terms: Sequence[Terms] = ()) -> Query:
         while found := next((listed for listed in terms if listed.find(text)), None):
             text = found.mask(text, _GAP)
             removed.extend([Removed(kind="private term", text=None)] * text.count(_GAP))
-            text = text.replace(_GAP, " ")
+            text = _GAP_AND_POSSESSIVE.sub(" ", text)
         return text
 
     text = strip_invisible(unicodedata.normalize("NFKC", query))[0].replace(_GAP, " ")
     # Addresses go whole, before a term inside one could leave the rest unrecognisable.
     for kind, pattern in _SHAPES:
         text = cut(kind, re.compile(pattern, re.IGNORECASE), text, lambda _: False)
-    text = cut("phone number", _PHONE, cut_terms(text), _is_years_and_versions)
+    text = cut("phone number", _PHONE, cut_terms(text), _is_no_phone)
     text = cut("number", _WITH_DIGITS, text, _is_public)
     # What was cut may have stood between the words of a term.
     text = cut("operator", _OPERATOR, cut_terms(text), lambda _: False)
@@ -99,8 +109,10 @@ def clean(query: str, terms: Sequence[Terms] = ()) -> Query:
     return Query(sent=" ".join(words) if _is_enough(words, bool(removed)) else None, removed=tuple(removed))
 
 
-def _is_years_and_versions(match: re.Match[str]) -> bool:
-    return all(_YEARS.fullmatch(part) or _VERSION.fullmatch(part) for part in match[0].split())
+def _is_no_phone(match: re.Match[str]) -> bool:
+    """Years, versions, dates and IP addresses are left for the rule on numbers to judge."""
+    shapes = (_YEARS, _VERSION, _NOT_A_PHONE)
+    return all(any(shape.fullmatch(part) for shape in shapes) for part in match[0].split())
 
 
 def _is_public(match: re.Match[str]) -> bool:
@@ -110,7 +122,10 @@ def _is_public(match: re.Match[str]) -> bool:
         return True
     if _UNIT_BEFORE.search(before) or _UNIT_AFTER.match(match.string, match.end()):
         return False
-    return bool(_YEARS.fullmatch(word) or (_VERSION.fullmatch(word) and before.strip()))
+    if _VERSION.fullmatch(word):
+        amount = _AMOUNT_BEFORE.search(before) or _AMOUNT_AFTER.match(match.string, match.end())
+        return bool(before.strip()) and not amount
+    return bool(_YEARS.fullmatch(word) or (len(word) <= 3 and _VERSION_BEFORE.search(before)))
 
 
 def _is_enough(words: list[str], anything_removed: bool) -> bool:
