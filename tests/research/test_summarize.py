@@ -117,6 +117,7 @@ def test_long_input_is_read_in_passages_up_to_a_limit(world, monkeypatch):
         as_json({}, 503, **{"Retry-After": "0"}),
         as_json({"error": {"message": "Use 'max_completion_tokens' instead."}}, 400),
         as_json({"error": {"param": "temperature"}}, 400),
+        as_json({"error": {"message": "This response_format type is unavailable"}}, 400),
     ],
 )
 def test_what_a_second_call_can_cure_gets_one(world, first):
@@ -124,6 +125,16 @@ def test_what_a_second_call_can_cure_gets_one(world, first):
     assert len(world.research.summarize([source()]).claims) == 1
     before, after = calls(world)
     assert (before == after) is ("Retry-After" in first.headers)
+
+
+def test_an_endpoint_without_schemas_is_given_it_in_the_prompt_and_may_fence_its_reply(world):
+    answering(
+        world, as_json({"error": "no json_schema"}, 400), completion(f"```json\n{json.dumps(NOTES)}\n```")
+    )
+    assert len(world.research.summarize([source()]).claims) == 1
+    call = calls(world)[-1]
+    assert call["response_format"] == {"type": "json_object"}
+    assert '"maxItems": 6' in call["messages"][0]["content"]
 
 
 @pytest.mark.parametrize(
@@ -159,7 +170,7 @@ def test_fetch_pipes_into_summarize_and_brief_does_both(world):
     answering(world, completion())
     world.site.routes["/"] = page()
     fetched = "".join(each.model_dump_json() + "\n" for each in world.research.fetch(world.url(), "bad.test"))
-    piped = world.run("summarize", using=["model_url"], input=fetched)
+    piped = world.run("summarize", using=["model_url"], input=f"\ufeff{fetched}")
     direct = world.run("brief", world.url(), "bad.test", using=["model_url"])
     for brief in (json.loads(piped.stdout), json.loads(direct.stdout)):
         assert [each["code"] for each in brief["sources"]] == [None, "HOST_NOT_ALLOWED"]
@@ -168,7 +179,7 @@ def test_fetch_pipes_into_summarize_and_brief_does_both(world):
 
 @pytest.mark.parametrize(
     ("using", "text", "message"),
-    [([], "", "no model is set"), (["model_url"], "<p>", "line 1"), (["model_url"], '{"v": 2}', "newer")],
+    [([], "", "no model is set"), (["model_url"], "{\n}", "jq -c"), (["model_url"], '{"v": 2}', "newer")],
 )
 def test_the_command_says_why_there_is_no_summary(world, using, text, message):
     done = exitgate("summarize", *world.arguments(*using), input=text)

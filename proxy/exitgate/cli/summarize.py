@@ -1,5 +1,6 @@
 """`exitgate summarize`: brief inputs to a typed brief."""
 
+import codecs
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -59,10 +60,15 @@ def _parse(line: bytes, where: str) -> "BriefInput":
     from exitgate.brief.model import BriefInput
 
     try:
-        return BriefInput.model_validate_json(line)
+        return BriefInput.model_validate_json(line.removeprefix(codecs.BOM_UTF8))
     except ValidationError as invalid:
         problem = invalid.errors()[0]
         if problem["loc"] == ("v",):
             raise ExitgateError(f"{where}: a newer Exitgate wrote this brief input: upgrade") from None
+        if problem["type"] == "json_invalid":
+            raise ExitgateError(
+                f"{where}: not JSON. Each brief input is one line of UTF-8, at most 16 MiB long, "
+                "as `exitgate fetch`, `exitgate convert` and `jq -c` print it"
+            ) from None
         detail = ": ".join([*map(str, problem["loc"]), problem["msg"]])
-        raise ExitgateError(f"{where}: not a brief input of at most 16 MiB ({detail})") from None
+        raise ExitgateError(f"{where}: not a brief input ({detail})") from None

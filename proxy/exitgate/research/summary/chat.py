@@ -3,8 +3,8 @@
 import asyncio
 import json
 import re
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from exitgate.errors import ExitgateError
 from exitgate.policy.codes import Code
@@ -36,29 +36,55 @@ class Model:
     max_tokens: int
 
 
+@dataclass(frozen=True, slots=True)
+class _Dialect:
+    """What an endpoint accepts, as learnt from its complaints.
+
+    Reasoning models refuse a temperature, and know the cap on tokens by another name. Some services can
+    promise JSON but not follow a schema, which then goes into the prompt.
+    """
+
+    cap: str = "max_tokens"
+    temperature: bool = True
+    schema: bool = True
+
+    def request(self, model: Model, system: str, user: str, schema: dict[str, Any]) -> dict[str, Any]:
+        shape = {"type": "json_schema", "json_schema": {"name": "notes", "strict": True, "schema": schema}}
+        if not self.schema:
+            shape, system = {"type": "json_object"}, f"{system}\nFollow this schema: {json.dumps(schema)}"
+        return {
+            **({"model": model.name} if model.name else {}),
+            "messages": [{"role": "system", "content": system}, {"role": "user", "content": user}],
+            "response_format": shape,
+            self.cap: model.max_tokens,
+            **({"temperature": 0} if self.temperature else {}),
+        }
+
+    def corrected(self, complaint: str) -> Self | None:
+        if self.cap == "max_tokens" and "max_completion_tokens" in complaint:
+            return replace(self, cap="max_completion_tokens")
+        if self.temperature and "temperature" in complaint:
+            return replace(self, temperature=False)
+        if self.schema and ("response_format" in complaint or "json_schema" in complaint):
+            return replace(self, schema=False)
+        return None
+
+
 class Chat:
     """Raises ExitgateError for what no other call would cure, such as a wrong key."""
 
     def __init__(self, client: Client, model: Model) -> None:
         self._client, self._model = client, model
-        self._tuning = {"max_tokens": model.max_tokens, "temperature": 0}
+        self._dialect = _Dialect()
 
     async def complete(self, system: str, user: str, schema: dict[str, Any]) -> str:
-        request = {
-            **({"model": self._model.name} if self._model.name else {}),
-            "messages": [{"role": "system", "content": system}, {"role": "user", "content": user}],
-            "response_format": {
-                "type": "json_schema",
-                "json_schema": {"name": "notes", "strict": True, "schema": schema},
-            },
-        }
         for attempt in range(ATTEMPTS):
-            tuning = self._tuning
-            response = await self._post(request | tuning)
+            dialect = self._dialect
+            response = await self._post(dialect.request(self._model, system, user, schema))
             if response.status == 200:
                 return _content(response)
             if response.status not in _TRANSIENT:
-                self._tuning = self._retuned(tuning, response)
+                self._dialect = self._corrected(dialect, response)
                 continue
             wait = 2**attempt if response.retry_after is None else response.retry_after
             if wait > MAX_WAIT_SECONDS or attempt == ATTEMPTS - 1:
@@ -93,15 +119,12 @@ class Chat:
             raise ExitgateError("summarize needs the model's raw reply, which a `deliver` rule withholds")
         return response
 
-    def _retuned(self, tuning: dict[str, int], response: Response) -> dict[str, int]:
-        """Reasoning models refuse a temperature, and know the cap on tokens by another name."""
+    def _corrected(self, dialect: _Dialect, response: Response) -> _Dialect:
         complaint = response.content[:2000].decode(errors="replace")
         if response.status == 413 or _OVERFLOW.search(complaint):
             raise TooLong("MODEL_CONTEXT_EXCEEDED")
-        if "max_tokens" in tuning and "max_completion_tokens" in complaint:
-            return {"max_completion_tokens" if key == "max_tokens" else key: tuning[key] for key in tuning}
-        if "temperature" in tuning and "temperature" in complaint:
-            return {key: tuning[key] for key in tuning if key != "temperature"}
+        if corrected := dialect.corrected(complaint):
+            return corrected
         if response.status in (401, 403):
             raise ExitgateError(f"the model's endpoint answered {response.status}: check EXITGATE_MODEL_KEY")
         complaint = complaint.replace(self._model.key, "[key]") if self._model.key else complaint
