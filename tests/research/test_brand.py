@@ -33,8 +33,14 @@ def test_a_site_s_identity_is_read_from_its_page_and_sheets(world):
         "icons": [world.url("/favicon.ico")],
         "colors": ["#00aa55", "#ff0000", "#0000ff", "#333333"],
         "fonts": ["Open Sans", "Inter"],
-        **{"v": 1, "kind": "brand", "trust": "external", "url": world.url(), "finalUrl": world.url()},
-        **{"status": 200, "outcome": "kept", "code": None},
+        "v": 1,
+        "kind": "brand",
+        "trust": "external",
+        "url": world.url(),
+        "finalUrl": world.url(),
+        "status": 200,
+        "outcome": "kept",
+        "code": None,
     }
     assert world.site.paths == ["/", "/site.css"]
 

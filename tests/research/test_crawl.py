@@ -131,6 +131,14 @@ def test_an_absent_robots_txt_allows_all_and_an_unreachable_one_nothing(world, r
     assert world.site.paths == ["/robots.txt"] + ["/docs/"] * (code is None)
 
 
+def test_a_seed_that_redirects_out_of_its_folder_is_refused_with_advice(world, caplog):
+    caplog.set_level("INFO", "exitgate.research")
+    world.site.routes["/docs/"] = redirect("/v2/")
+    assert [each.code for each in crawl(world)] == ["REDIRECT_NOT_ALLOWED"]
+    assert "/v2/" not in world.site.paths
+    assert "widen --scope" in caplog.text
+
+
 def test_a_policy_for_one_folder_is_enough(world):
     assert [each.outcome for each in world.research.crawl(world.site.url("docs.test", "/docs/"))] == ["kept"]
 

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import gzip
 import subprocess
 import sys
@@ -88,17 +89,33 @@ def test_an_origin_cannot_pose_as_the_gate_to_skip_the_converter(world, host):
     assert (result.outcome, result.status, result.body) == ("quarantined", 200, "")
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_it_can_be_called_from_a_running_loop_and_left_half_read(world):
-    async def first():
-        return next(world.research.fetch(*[world.url()] * 40))
+    async def first(research):
+        return next(research.fetch(*[world.url()] * 40))
 
-    assert asyncio.run(first()).outcome == "kept"
+    # Its own, so that no request for the abandoned pages arrives during another test.
+    with Research(**world.options) as research:
+        assert asyncio.run(first(research)).outcome == "kept"
+        assert next(research.fetch(*[world.url()] * 40)).outcome == "kept"
+    gc.collect()
+
+
+def test_a_list_in_place_of_a_url_is_explained(world):
+    with pytest.raises(TypeError, match=r"\*urls"):
+        world.research.fetch([world.url()])
 
 
 def test_the_command_prints_lines_and_counts_and_says_what_to_allow(world):
     world.site.routes |= {"/": page(), "/app": page(SHELL), "/order": page(ORDER)}
     done = world.run("fetch", *map(world.url, ("/", "/app", "/order")), "https://bad.test/x", "ftp://x")
-    assert [each["outcome"] for each in lines(done.stdout)] == "kept kept quarantined refused failed".split()
+    assert [each["outcome"] for each in lines(done.stdout)] == [
+        "kept",
+        "kept",
+        "quarantined",
+        "refused",
+        "failed",
+    ]
     assert "add --allow bad.test" in done.stderr
     assert done.stderr.endswith("2 kept, 1 quarantined, 1 refused, 1 failed, 1 shells\n")
     assert done.returncode == 0

@@ -41,7 +41,8 @@ def test_a_shell_is_rendered_through_the_gate_in_a_fresh_profile(world, host):
     script = """
     const visits = localStorage.visits = +(localStorage.visits ?? 0) + 1;
     fetch("/api", {method: "POST", body: "{}"}).then((r) => r.text()).then((text) => {
-      root.innerHTML = `<h1>Visit ${visits}</h1><p>${text} <a href="/more">More</a></p><x-card>slotted</x-card>`;
+      root.innerHTML = `<h1>Visit ${visits}</h1><p>${text} <a href="/more">More</a></p>`;
+      root.innerHTML += "<x-card>slotted</x-card>";
       root.lastChild.attachShadow({mode: "open"}).innerHTML = "<p>In the shadow, and then <slot></slot>.</p>";
     });"""
     app(world.secure, script)
@@ -104,7 +105,8 @@ def test_the_browser_cannot_reach_a_decoy(world, decoy):
             <link rel=preconnect href=${{url}}><link rel=prefetch href=${{url}}>`);
         }}
         tries.push(fetch("{world.other.url("other.test")}", {{method: "POST", mode: "no-cors"}}));
-        const urls = [`stun:127.0.0.1:${{udp}}`, `turn:127.0.0.1:${{udp}}`, `turn:127.0.0.1:${{port}}?transport=tcp`];
+        const urls = [`stun:127.0.0.1:${{udp}}`, `turn:127.0.0.1:${{udp}}`];
+        urls.push(`turn:127.0.0.1:${{port}}?transport=tcp`);
         const peer = new RTCPeerConnection({{iceServers: [{{urls, username: "a", credential: "b"}}]}});
         peer.createDataChannel("x");
         tries.push(peer.setLocalDescription(), new Promise((done) => {{

@@ -5,7 +5,7 @@ import pytest
 from exitgate.errors import ExitgateError
 from exitgate.research.api import Research
 from tests.support.gate import local
-from tests.support.research import ORDER, PROSE, as_json, lines, page, results
+from tests.support.research import ORDER, PROSE, as_json, lines, page, redirect, results
 
 QUERY = "Hotel Group LLC refunds 1258 — specialty coffee refund rate benchmark 2026"
 SENT = "refunds specialty coffee refund rate benchmark 2026"
@@ -36,6 +36,13 @@ def test_nothing_is_sent_when_too_little_is_left(world):
     assert not world.service.requests
 
 
+def test_an_instance_under_a_path_is_asked_there_with_the_operator_s_parameters(world):
+    world.service.routes["/searx/search"] = results()
+    with Research(**world.options | {"searxng": world.service.url("127.0.0.1", "/searx/?language=de")}) as r:
+        r.search("c++ & café")
+    assert world.service.paths == ["/searx/search?language=de&q=c%2B%2B+caf%C3%A9&format=json"]
+
+
 def test_no_results_are_no_error_and_silent_engines_are_named(world, caplog):
     caplog.set_level("INFO", "exitgate.research")
     world.service.routes["/search"] = results(unresponsive=[["mojeek", "timeout"]])
@@ -51,6 +58,7 @@ def test_no_results_are_no_error_and_silent_engines_are_named(world, caplog):
         (as_json({"error": "No query"}, 400), "400: No query"),
         (as_json({"error": "search error"}, 500), "500: search error"),
         (page(), "not SearXNG's JSON"),
+        (redirect("/elsewhere"), "give the final URL"),
         (lambda seen: None, "UPSTREAM_FAILED"),
     ],
 )
@@ -85,4 +93,4 @@ def test_the_command_reports_what_it_sent_and_removed(world):
     world.service.routes["/search"] = results({"url": world.url(), "title": "A", "content": "B"})
     done = world.run("search", QUERY, using=["searxng"])
     assert [each["body"] for each in lines(done.stdout)] == [PROSE]
-    assert done.stderr.startswith(f"Removed: private term; number 1258\nSent: {SENT}\n")
+    assert done.stderr.startswith(f"Removed: private term; number 1258\nQuery to send: {SENT}\n")

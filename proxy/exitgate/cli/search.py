@@ -32,8 +32,8 @@ def search(
         raise typer.Exit(1)
     if dry_run:
         return
+    options.say(f"Query to send: {cleaned.sent}")
     found = research.search(words, results=results)
-    options.say(f"Sent: {found.sent}")
     if found.hits:
         shared.emit_pages(hit.page for hit in found.hits)
     else:

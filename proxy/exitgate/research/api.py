@@ -122,10 +122,16 @@ class Research:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the gates and parsers that were started. The end of a `with` block does this."""
         self._session.close()
 
     def fetch(self, *urls: str, render: bool = False) -> Iterator[BriefInput]:
         """Yield one brief input per URL, in order. `render` retries shells in Chromium."""
+        if not all(isinstance(url, str) for url in urls):
+            raise TypeError("each URL is a string, and an argument of its own: write *urls")
         read = self._rendering if render else Web.page
         return self._session.loop.iterate(in_order(partial(read, self._session.web), urls, self._concurrency))
 

@@ -93,7 +93,10 @@ class Crawl:
             if failure.code == DISALLOWED and depth:
                 self._skipped["disallowed by robots.txt"] += 1
                 return None
-            return self._web.failed(target.url, failure)
+            page = self._web.failed(target.url, failure)
+            if failure.code == Code.REDIRECT_NOT_ALLOWED and not depth:
+                log.info("start from the finalUrl that `exitgate fetch` reports, or widen --scope")
+            return page
         finally:
             self._visited.update(chain)
         self._queue_links(page, depth + 1)

@@ -62,6 +62,10 @@ class Endpoint:
         return same_server and parse_prefix(self.target.path).touches(read_path(other.path))
 
     def advice(self, code: str) -> str:
+        if code == Code.REDIRECT_NOT_ALLOWED:
+            return " Endpoints may not redirect: give the final URL."
+        if code == Code.PRIVATE_TERM:
+            return " To have such terms removed first, give --private-terms-file."
         if code not in _MISSES:
             return ""
         return f" The gate's policy must allow {self.method} {self.target.origin}{self.target.path}."

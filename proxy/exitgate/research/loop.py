@@ -18,8 +18,12 @@ class Loop:
         return asyncio.run_coroutine_threadsafe(wait(), self._loop).result()
 
     def iterate[T](self, items: AsyncGenerator[T]) -> Iterator[T]:
-        """A generator that its reader abandons is closed by the loop, as any other is."""
-        while (item := self.run(anext(items, None))) is not None:
+        """The loop that first calls `anext` is the one that closes an abandoned generator."""
+
+        async def step() -> T | None:
+            return await anext(items, None)
+
+        while (item := self.run(step())) is not None:
             yield item
 
     def stop(self, closers: Iterable[Callable[[], Awaitable[None]]]) -> None:
