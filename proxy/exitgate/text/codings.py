@@ -20,6 +20,7 @@ MAX_CODINGS = 4
 _INPUT_BYTES = 16 * 1024
 # Inner layers that take this much and give nothing burn time on empty blocks, which no output cap sees.
 _MAX_IDLE_BYTES = 1024 * 1024
+_GZIP_MAGIC = b"\x1f\x8b"
 _ZSTD_WINDOW_LOG = 23  # RFC 9659: 8 MiB
 
 
@@ -28,7 +29,15 @@ class UnknownCoding(ValueError):
 
 
 class CorruptBody(ValueError):
-    """The body is not what its Content-Encoding says, or was cut short."""
+    """The body is not what its Content-Encoding says."""
+
+
+class CutShort(CorruptBody):
+    """The body ends before its compressed stream does."""
+
+
+class TrailingData(CorruptBody):
+    """The compressed stream is whole, but something else follows it."""
 
 
 class _Layer(Protocol):
@@ -52,6 +61,8 @@ class _Gzip:
                 # Zeros may pad the space after a member.
                 if not (data := data.lstrip(b"\0")):
                     return
+                if not _GZIP_MAGIC.startswith(data[:2]):
+                    raise TrailingData("data follows the end of the gzip stream")
                 self._member = zlib.decompressobj(16 + zlib.MAX_WBITS)
             yield from _inflate(self._member, data)
             data = self._member.unused_data
@@ -77,7 +88,7 @@ class _Deflate:
             self._stream = zlib.decompressobj(zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS)
         yield from _inflate(self._stream, data)
         if self._stream.unused_data:
-            raise CorruptBody("data follows the end of the deflate stream")
+            raise TrailingData("data follows the end of the deflate stream")
 
 
 def _inflate(stream: "zlib._Decompress", data: bytes) -> Iterator[bytes]:
@@ -157,9 +168,9 @@ class Decoder:
             raise CorruptBody(f"the body cannot be decoded: {error}") from error
 
     def close(self) -> None:
-        """Raise CorruptBody if the body was cut short. An empty body, as for HEAD, is whole."""
+        """Raise CutShort unless every stream has ended. An empty body, as for HEAD, is whole."""
         if self._started and not all(layer.finished for layer in self._layers):
-            raise CorruptBody("the compressed body was cut short")
+            raise CutShort("the compressed body was cut short")
 
     def _decode(self, data: bytes, depth: int) -> Iterator[bytes]:
         if depth == len(self._layers):

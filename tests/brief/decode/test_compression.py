@@ -7,7 +7,8 @@ import pytest
 
 from exitgate.brief.convert import convert
 from exitgate.brief.decode import compression
-from exitgate.brief.decode.compression import decompress, zstd
+from exitgate.brief.decode.compression import decompress
+from exitgate.text.codings import zstd
 from tests.support.pages import paragraphs
 
 PAGE = paragraphs("ferry", 50).encode()
@@ -30,6 +31,11 @@ def test_round_trip(coding, compress):
 @pytest.mark.parametrize(("coding", "compress"), [CODINGS[0], CODINGS[4]])
 def test_every_member_is_read(coding, compress):
     assert decompress(compress(b"one ") + compress(b"two"), coding) == (b"one two", True)
+
+
+@pytest.mark.parametrize(("coding", "compress"), CODINGS[:3])
+def test_what_follows_the_stream_is_ignored(coding, compress):
+    assert decompress(compress(PAGE) + b"<!-- served in 3 ms -->", coding) == (PAGE, True)
 
 
 @pytest.mark.parametrize(("coding", "compress"), CODINGS[:5])
