@@ -60,6 +60,25 @@ def test_a_thread_keeps_its_replies():
     assert "Quote" not in text
 
 
+def test_remarks_on_answers_are_not_replies():
+    answer = (
+        f"<div itemtype=https://schema.org/Answer>{paragraphs('reply')}<p class=comment>Thanks.</p></div>"
+    )
+    text = body(f"<div itemtype=https://schema.org/QAPage><h1>Ferries</h1>{answer}</div>")
+    assert sentence("reply", 5) in text
+    assert "Thanks" not in text
+
+
+def test_suggestions_end_at_the_next_heading():
+    cards = "".join(f"<h3><a href=/{n}>Rope {n}</a></h3><p>$9</p>" for n in range(12))
+    text = body(f"<h1>Ferries</h1><p>$20</p><h2>You may also like</h2>{cards}<h2>Delivery</h2><p>Free.</p>")
+    assert text == "# Ferries\n\n$20\n\n## Delivery\n\nFree."
+
+
+def test_text_under_a_heading_like_that_of_suggestions_stays():
+    assert "8 GB" in body("<h1>Ferries</h1><h2>Recommended</h2><ul><li>8 GB of memory<li>Four cores</ul>")
+
+
 def test_noscript_is_read_only_when_the_page_has_little_else():
     fallback = f"<noscript>{paragraphs('reply')}<p hidden>quince</p></noscript><script></script>"
     brief = html(f"<div id=app></div>{fallback}")

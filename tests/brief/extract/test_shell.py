@@ -56,3 +56,26 @@ def test_a_shell_gives_hidden_text_only_if_a_script_is_plainly_about_to_show_it(
     assert findings(streamed)["AWAITED_TEXT"] == 6
     assert html(waiting + SCRIPT).body == "Loading"
     assert "ferry" not in html(f"{paragraphs('tram')}{waiting}<script>swap('S:0')</script>").body
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "<main style='opacity:0'>{}</main>",
+        "<div data-aos=fade-up style='opacity:0'>{}</div>",
+        "<div id=part7 hidden>{}</div><script>$part(7)</script>",
+        "<div hidden id=S:0>{}</div><script>swap('S:0')</script>",
+    ],
+)
+def test_a_long_page_that_was_read_from_behind_its_veil_needs_no_browser(template):
+    markup = MENU + template.format(paragraphs("ferry", 20) + "<p hidden>quince</p>") + SCRIPT
+    brief = html(markup)
+    assert (brief.render_required, findings(brief)["AWAITED_TEXT"]) == (False, 20)
+    assert "quince" not in brief.body
+    assert html("<p>Loading…</p>" + markup).render_required
+
+
+def test_a_page_that_paints_nothing_is_read_even_if_it_opens_with_a_menu():
+    brief = html(f"<style>li,p{{visibility:hidden}}</style>{MENU}{paragraphs('ferry')}{SCRIPT}")
+    assert brief.render_required
+    assert "ferry" in brief.body

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from exitgate.brief.dom import Element
 from exitgate.brief.extract.furniture import is_article_body
+from exitgate.brief.extract.genre import Genre
 from exitgate.brief.extract.outline import Outline, Passage, Total
 from exitgate.brief.tags import names
 
@@ -38,13 +39,8 @@ def prose_total(outline: Outline) -> Total:
     return outline.total(lambda p: 0 if p.role else p.size if p.is_data else p.prose)
 
 
-def calls_itself_article(outline: Outline) -> bool:
-    metas = outline.document.all("meta")
-    return any(meta.get("property") == "og:type" and meta.get("content") == "article" for meta in metas)
-
-
 def find_article(outline: Outline) -> Article | None:
-    prose, declared = prose_total(outline), calls_itself_article(outline)
+    prose, declared = prose_total(outline), outline.genre is Genre.STORY
     lineage = outline.headline.element.lineage() if outline.headline else ()
     story = next((e for e in lineage if e.tag == "article" and prose(e) > _MIN_PROSE), outline.root)
     column = max(_columns(outline), key=lambda column: _promise(column, outline, story), default=None)

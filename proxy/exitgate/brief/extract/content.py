@@ -1,7 +1,8 @@
 """Chooses, for each page, among the candidates for its main content."""
 
-from exitgate.brief.extract.article import calls_itself_article, find_article, prose_total, tidied
+from exitgate.brief.extract.article import find_article, prose_total, tidied
 from exitgate.brief.extract.furniture import Role
+from exitgate.brief.extract.genre import Genre
 from exitgate.brief.extract.outline import Outline, Passage
 from exitgate.brief.extract.region import main_region
 from exitgate.brief.visible import Block
@@ -24,7 +25,7 @@ def _choose(outline: Outline) -> list[Passage]:
 
 
 def _article(outline: Outline) -> list[Passage]:
-    article, declared = find_article(outline), calls_itself_article(outline)
+    article, declared = find_article(outline), outline.genre is Genre.STORY
     if article is None:
         return []
     if article.dominance >= (_DOMINANT_IN_ARTICLE if declared else _DOMINANT):

@@ -67,6 +67,18 @@ _DESCRIBES = re.compile(
     r"(?:^|[-_])(?:has|with|without|no|not|is)[-_]|^(?:tag|category|topic|bg)-|(?:^|-)(?:text|font)-|[:\[]"
 )
 _BODY = re.compile(r"(?:article|post|entry|story)[-_]*(?:body|content|text)(?!\S)", re.IGNORECASE)
+_OTHER_PAGES = re.compile(
+    r"(?:related|similar|recommended|sponsored|trending|popular|most (?:read|popular|viewed)|recently viewed)"
+    r"(?: (?:articles|stories|posts|news|content|products|items|threads|topics|questions|searches)\b.*|\W*)"
+    r"|you (?:may|might)(?: also)? (?:like|love|enjoy|be interested).*|recommended for you|more like this"
+    r"|(?:people|customers|shoppers|others) (?:who .*)?also .*|(?:frequently|often) bought together"
+    r"|(?:explore|shop|compare with) (?:related|similar) .*|read next|more stories",
+    re.IGNORECASE,
+)
+
+
+def announces_other_pages(heading: str) -> bool:
+    return _OTHER_PAGES.fullmatch(heading) is not None
 
 
 def role_of(element: Element) -> Role:

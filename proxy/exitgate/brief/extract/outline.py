@@ -8,7 +8,8 @@ from itertools import accumulate, islice
 from operator import attrgetter
 
 from exitgate.brief.dom import Element
-from exitgate.brief.extract.furniture import Role, is_declared, role_of
+from exitgate.brief.extract.furniture import Role, announces_other_pages, is_declared, role_of
+from exitgate.brief.extract.genre import Genre, genre_of
 from exitgate.brief.tags import CELLS, HEADINGS
 from exitgate.brief.visible import Block, View
 
@@ -16,7 +17,6 @@ from exitgate.brief.visible import Block, View
 _LABEL_SIZE = 40
 _WORD = re.compile(r"\w+")
 _SENTENCE_END = re.compile(r"""[.!?:…。！？।؟]["'”’»)\]]*$""")
-_THREAD = re.compile(r"DiscussionForumPosting|QAPage")
 
 type Total = Callable[[Element], float]
 
@@ -74,10 +74,13 @@ class Outline:
         self.size = self.total(lambda passage: passage.size)
         self.branches = self._branches()
         """The elements that hold any block, in document order."""
-        self._mark_furniture()
-        self.is_thread = self._is_thread()
-        if self.is_thread:
-            self._mark_furniture(Role.COMMENTS)
+        self.genre = genre_of(self.document)
+        claims = self._claims()
+        self._mark_furniture(claims)
+        self.is_thread = self.genre is Genre.THREAD or self._is_mostly_comments()
+        if self.is_thread and not self._has_answers():
+            self._mark_furniture({e: role for e, role in claims.items() if role is not Role.COMMENTS})
+        self._mark_suggestions()
         self.content_size = sum(p.size * (1 - p.linked) for p in self.passages if p.role is not Role.CHROME)
         """The size of the text that is neither a link nor the same on every page."""
 
@@ -117,9 +120,9 @@ class Outline:
         best = max((p for p in self.passages if p.element.tag in ("h1", "h2")), key=likeness, default=None)
         return best if best and likeness(best) >= 0.25 else None
 
-    def _mark_furniture(self, exempt: Role = Role.NONE) -> None:
+    def _mark_furniture(self, claims: dict[Element, Role]) -> None:
         roles: dict[Element | None, Role] = {None: Role.NONE}
-        claims = self._credible({e: role for e, role in self._claims().items() if role is not exempt})
+        claims = self._credible(claims)
         for element in self.branches:
             roles[element] = max(claims.get(element, Role.NONE), roles[element.parent])
         for passage in self.passages:
@@ -138,6 +141,37 @@ class Outline:
                 claims[header] = Role.CHROME
         claims |= dict.fromkeys(self.view.pinned, Role.CHROME)
         return {element: role for element, role in claims.items() if element.tag not in ("html", "body")}
+
+    def _mark_suggestions(self) -> None:
+        """Mark the links to other pages that follow a heading such as "You may also like"."""
+        start = 1
+        while start < len(self.passages):
+            heading, length = self.passages[start], 1
+            if heading.size < 60 and announces_other_pages(heading.text) and not heading.is_data:
+                section = self._section(start)
+                length = len(section)
+                titles = sum(p.size * (p.is_heading or p.linked) for p in section[1:])
+                if titles > sum(p.size for p in section) / 4:
+                    for passage in section:
+                        passage.role = max(passage.role, Role.ASIDE)
+            start += length
+
+    def _section(self, start: int) -> list[Passage]:
+        """A heading and what stands under it: up to the next of its rank, or the end of the box it opens."""
+        before, heading = self.passages[start - 1 : start + 1]
+        box = heading.element
+        for outer in islice(box.lineage(), 1, 16):
+            if outer.holds(before.element) and self.size(box) > 3 * heading.size:
+                break
+            box = outer
+        rank, end = heading.element.tag if heading.is_heading else "h6", start + 1
+        while end < len(self.passages) and box.holds((passage := self.passages[end]).element):
+            if passage is self.headline or (
+                passage.is_heading and passage.element.tag <= rank and not passage.linked
+            ):
+                break
+            end += 1
+        return self.passages[start:end]
 
     def _credible(self, claims: dict[Element, Role]) -> dict[Element, Role]:
         """A name such as "sidebar-left" may describe the wrapper of the whole page, or each of its items."""
@@ -158,21 +192,23 @@ class Outline:
                 if self.headline.linked < 1 and element.tag == "header":
                     return False
                 return weight(element) < whole * (0.05 if self.headline.linked < 1 else 0.3)
-            if role is Role.COMMENTS or (element.tag in ("footer", "nav") and weight(element) < 5000):
+            # A <footer> or <nav> whose end tag is missing can swallow the page.
+            swallows = weight(element) > max(5000, 0.9 * whole)
+            if role is Role.COMMENTS or (element.tag in ("footer", "nav") and not swallows):
                 return True
             in_main = inner and mains[0].holds(element) and not is_declared(element)
             return kinds[element.tag, element.get("class")] < (inner[0] if in_main else whole) / 2
 
         return {element: role for element, role in claims.items() if credible(element, role)}
 
-    def _is_thread(self) -> bool:
-        """Whether the replies are what the page is for."""
-        marked = (
-            script.own_text() for script in self.document.all("script") if "ld+json" in script.get("type")
+    def _has_answers(self) -> bool:
+        """Whether the replies are marked as answers, so that the comments are only remarks on those."""
+        answers = (element for element in self.branches if element.get("itemtype").endswith("/Answer"))
+        return any(
+            passage.prose and not passage.role for e in islice(answers, 1) for passage in self.inside(e)
         )
-        typed = [element.get("itemtype") for element in self.branches if "itemtype" in element.attributes]
-        if any(map(_THREAD.search, [*marked, *typed])):
-            return True
+
+    def _is_mostly_comments(self) -> bool:
         own = sum(passage.prose for passage in self.passages if not passage.role)
         return own < 300 and sum(p.prose for p in self.passages if p.role is Role.COMMENTS) > own
 

@@ -3,11 +3,11 @@
 import re
 from itertools import islice
 
-from exitgate.brief.dom import Element
+from exitgate.brief.dom import Document, Element
 from exitgate.brief.extract.furniture import Role, role_of
 from exitgate.brief.extract.outline import Outline
 from exitgate.brief.tags import BLOCKS, MEDIA, names
-from exitgate.brief.visible import Block, text_of
+from exitgate.brief.visible import Span, text_of
 
 # Sizes in characters. A page with more content than _SOME is never a shell.
 _NEXT_TO_NOTHING, _SOME = 80, 400
@@ -16,9 +16,12 @@ _SCRIPT_TYPES = names("module text/javascript application/javascript") | {""}
 _MOUNT_ID = re.compile(
     r"(?:^|[-_])(?:app|application|root|mount|spa|react|vue|svelte)$|^_+(?:next|nuxt|gatsby)", re.I
 )
-_CLOAKS = names("v-cloak x-cloak ng-cloak")
+# Frameworks hide these until they have started, and animation libraries until they scroll into view.
+_CLOAKS = names("v-cloak x-cloak ng-cloak data-aos data-sal")
 _MOUNT_ATTRIBUTES = names("ng-app ng-view ui-view data-reactroot data-v-app")
+_SCRIPT_START = 4096
 _QUOTED_NAME = re.compile(r"""["']#?([\w:-]{1,40})["']""")
+_NUMBERED_CALL = re.compile(r"\$(\w{1,40})\((\d{1,6})\)")  # Marko places #part7 by calling $part(7).
 _WIDGET_ID = re.compile(r"fb-|modal|portal|toast|chat|cookie|consent|comment", re.IGNORECASE)
 _ASKS = (
     r"enabl|requir|need|turn on|disabled|turned off|without|activ|aktivier|benötig|habilit|abilit|attiv|ativ|"
@@ -42,9 +45,8 @@ def is_shell(outline: Outline) -> bool:
     if size >= _SOME:
         return False
     scripted = any(script.get("type").lower() in _SCRIPT_TYPES for script in outline.document.all("script"))
-    if scripted and sum(len(" ".join(block.text.split())) for block in _waiting(outline)) > max(
-        2 * _NEXT_TO_NOTHING, 4 * size
-    ):
+    waiting = sum(len(" ".join(span.text.split())) for span in _waiting(outline)) if scripted else 0
+    if waiting > max(2 * _NEXT_TO_NOTHING, 4 * size):
         return True
     if size >= _NEXT_TO_NOTHING:
         has_prose = any(p.prose and not p.role and p not in notices for p in own)
@@ -58,27 +60,45 @@ def is_shell(outline: Outline) -> bool:
 
 def awaited(outline: Outline) -> set[Element]:
     """The hidden parts of a shell that are plainly the page itself, which a script is about to show."""
-    document = outline.document
-    named = set(_QUOTED_NAME.findall(" ".join(script.own_text() for script in document.all("script"))))
+    document, hidden = outline.document, outline.view.hidden
+    waiting = {element for span in _waiting(outline) for element in islice(span.element.lineage(), 16)}
+    # Where every word is laid out but none is painted, no text is set apart from the rest.
+    if not outline.passages and len(hidden) == 1 and len(hidden[0].spans) > 1:
+        return waiting
     landmarks = document.all("main")[:1] + ([] if outline.headline else document.all("h1")[:1])
-    return {
+    return _named_by_scripts(waiting, document) | {
         element
-        for block in _waiting(outline)
-        for element in islice(block.element.lineage(), 16)
-        if element.get("id") in named
-        or any(map(element.holds, landmarks))
-        or not _CLOAKS.isdisjoint(element.attributes)
+        for element in waiting
+        if any(map(element.holds, landmarks)) or not _CLOAKS.isdisjoint(element.attributes)
     }
+
+
+def _named_by_scripts(elements: set[Element], document: Document) -> set[Element]:
+    """A server that streams a page sends each late part hidden, then a script that puts it in its place."""
+    # The long scripts hold data, in which any name may turn up.
+    code = " ".join(script.own_text()[:_SCRIPT_START] for script in document.all("script"))
+    named = {*_QUOTED_NAME.findall(code), *map("".join, _NUMBERED_CALL.findall(code))}
+    return {element for element in elements if element.get("id") in named}
+
+
+def is_whole(served: Outline, revealed: Outline) -> bool:
+    """Whether a shell's awaited text is so plainly the whole page that a browser would add little."""
+    size = sum(passage.size for passage in revealed.passages if not passage.role)
+    return size >= _MORE_THAN_MENUS and not any(
+        _LOADING.match(p.text) or asks_for_scripts(p.text)
+        for p in served.passages
+        if p.role is not Role.CHROME
+    )
 
 
 def asks_for_scripts(text: str) -> bool:
     return "script" in text.lower() and bool(_NOTICE.search(text))
 
 
-def _waiting(outline: Outline) -> list[Block]:
+def _waiting(outline: Outline) -> list[Span]:
     """Closed menus and dialogs are hidden too, but no reader is waiting for them."""
-    hidden = outline.view.hidden
-    return [block for block in hidden if not any(map(_is_furniture, islice(block.element.lineage(), 16)))]
+    spans = (span for block in outline.view.hidden for span in block.spans if not span.text.isspace())
+    return [span for span in spans if not any(map(_is_furniture, islice(span.element.lineage(), 16)))]
 
 
 def _is_furniture(element: Element) -> bool:

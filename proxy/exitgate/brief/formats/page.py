@@ -7,7 +7,7 @@ from exitgate.brief.dom import Document, parse_html
 from exitgate.brief.extract.content import main_content
 from exitgate.brief.extract.furniture import Role
 from exitgate.brief.extract.outline import Outline
-from exitgate.brief.extract.shell import asks_for_scripts, awaited, is_shell
+from exitgate.brief.extract.shell import asks_for_scripts, awaited, is_shell, is_whole
 from exitgate.brief.formats.reading import Reading
 from exitgate.brief.formats.text import json_text
 from exitgate.brief.links import links
@@ -33,7 +33,8 @@ def read_page(html: str, url: str | None) -> Reading:
         outline, shell = fallback, False
         texts += (block.text for block in outline.view.blocks)
     elif (shell := is_shell(outline)) and (revealed := awaited(outline)):
-        outline = Outline(view(first.document, revealed=revealed))
+        served, outline = outline, Outline(view(first.document, revealed=revealed))
+        shell = not is_whole(served, outline)
         texts += (block.text for block in outline.view.blocks)
         findings["AWAITED_TEXT"] = max(0, len(outline.view.blocks) - len(first.blocks))
     parts = list(write(main_content(outline)))

@@ -1,0 +1,27 @@
+"""What a page says about itself in its metadata."""
+
+import re
+from enum import Enum, auto
+
+from exitgate.brief.dom import Document
+
+_THREAD = re.compile(r"DiscussionForumPosting|QAPage")
+_STORY = re.compile(r"""(?:"|schema\.org/)(?:\w*NewsArticle|Article|BlogPosting)\b""")
+
+
+class Genre(Enum):
+    UNKNOWN = auto()
+    THREAD = auto()
+    STORY = auto()
+
+
+def genre_of(document: Document) -> Genre:
+    linked_data = [script.own_text() for script in document.all("script") if "ld+json" in script.get("type")]
+    types = [kin.attributes["itemtype"] or "" for kin in document.kins if "itemtype" in kin.attributes]
+    schema = " ".join(linked_data + types)
+    if _THREAD.search(schema):
+        return Genre.THREAD
+    graph = {meta.get("property") or meta.get("name"): meta.get("content") for meta in document.all("meta")}
+    # Publishing tools give the Open Graph type "article" to their shop pages too.
+    is_article = graph.get("og:type") == "article" and '"Product"' not in schema
+    return Genre.STORY if is_article or _STORY.search(schema) else Genre.UNKNOWN
