@@ -51,6 +51,12 @@ def test_a_hostile_name_gets_no_rule_and_stays_on_its_line(host):
     assert all(line.isprintable() and "--allow" not in line for line in lines)
 
 
+def test_a_private_term_is_named_by_its_line():
+    said = {"code": "PRIVATE_TERM", "detail": "It holds a private term."}
+    records = [logged("https://ok.test/", **said, rule=f"private terms, line {n}") for n in (7, 2, 7)]
+    assert summary(records, POLICY, "run-1")[-1].endswith("(private terms, line 2; private terms, line 7)")
+
+
 def test_a_flood_is_counted_in_full_and_shown_in_short():
     records = [logged(f"https://n{number}.test/") for number in (*range(50), 7, 7)]
     records.append({"event": "requests_summarised", "codes": {"HOST_NOT_ALLOWED": 1000}})

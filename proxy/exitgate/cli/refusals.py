@@ -20,6 +20,8 @@ MAX_EXAMPLES = 50
 
 type _Key = tuple[str | None, int | None, str]
 
+_BY_A_GUARD = (Code.PRIVATE_TERM, Code.SECRET_MISUSE)
+"""No option admits these, so the summary names the term's line or the secret."""
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 
 
@@ -41,7 +43,7 @@ def summary(records: Iterable[Record], policy: Policy, client: str) -> list[str]
                     examples.setdefault(key, []).append(refused)
     if not total:
         return []
-    verb = "would have refused" if policy.default.observe else "refused"
+    verb = "refused or would have refused" if policy.default.observe else "refused"
     lines = [f"exitgate: {verb} {total} request{'' if total == 1 else 's'}"]
     for key, count in counts.most_common(MAX_SHOWN):
         lines += [f"  {_heading(examples[key][0], count)}", f"    {_remedy(examples[key], policy)}"]
@@ -71,6 +73,9 @@ def _heading(record: Record, count: int) -> str:
 
 def _remedy(group: list[Record], policy: Policy) -> str:
     advice, first = advise(group, policy), group[0]
+    if first["code"] in _BY_A_GUARD:
+        rules = "; ".join(sorted({record["rule"] for record in group})[:MAX_SHOWN])
+        return printable(f"{first['detail']} ({rules})", 400)
     if advice.rule is None:
         return printable((None if by_the_rules(first) else first["detail"]) or advice.note or "", 300)
     usual = first["port"] == DEFAULT_PORTS["http" if first["url"].startswith("http:") else "https"]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from exitgate.sandbox.session import Outcome
 
 CommandArgument = Annotated[
-    list[str], typer.Argument(metavar="-- COMMAND...", help="The command and its arguments.")
+    list[str], typer.Argument(metavar="COMMAND", help="The command and its arguments, after --.")
 ]
 VariablesOnlyOption = Annotated[
     bool,
