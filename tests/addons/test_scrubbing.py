@@ -116,6 +116,27 @@ def test_a_bad_coding_breaks_the_transfer(shared, ask, body, code):
     assert shared.gate.record(url=shared.origin.url("ok.test", shared.origin.paths[-1]))["code"] == code
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"%b\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\n%b\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Length: %b\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: %b\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%b\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Encoding: %b\r\nContent-Length: 1\r\n\r\nx",
+        b"HTTP/1.1 103 Early Hints\r\nLink: %b\r\n\r\n",
+    ],
+)
+def test_a_broken_response_puts_the_secret_in_no_error(shared, answer):
+    url = shared.url("ok.test", lambda seen: seen.connection.sendall(answer % KEY))
+    command = ["curl", "-qsi", "-x", shared.gate.url, "--cacert", shared.gate.ca, url]
+    shown = subprocess.run(command, env=clean_environment(), capture_output=True).stdout
+    record = shared.gate.record(url=url)
+    assert record["code"] == "UPSTREAM_FAILED"
+    assert KEY not in shown + json.dumps(record).encode()
+
+
 def test_a_refused_redirect_does_not_put_the_secret_in_the_log(shared, ask):
     response = ask(Reply(b"", 302, {"Location": f"https://bad.test/{KEY.decode()}"}))
     assert MASKED.decode() in shared.gate.record(id=response.headers["x-exitgate-id"])["detail"]

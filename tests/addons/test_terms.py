@@ -97,6 +97,16 @@ def test_other_bodies_arrive_unchanged(shared, http2, body, headers):
     assert shared.origin.requests[-1].body == body
 
 
+def test_a_small_body_in_parts_is_judged_whole_before_the_look_up(serve, listed, origin, names):
+    gate = serve(listed | {"allow": [local("ok.test", origin), local("other.test", origin)]})
+    sock = gate.connect()
+    sock.sendall(f"PUT {origin.url('ok.test')} HTTP/1.1\r\nContent-Length: 7\r\n\r\nfor ".encode())
+    assert gate.client().get(origin.url("other.test")).text == "ok"  # By now the gate has read the head.
+    sock.sendall(b"IBM")
+    assert b"PRIVATE_TERM" in sock.recv(4096)
+    assert not names.asked("ok.test")
+
+
 def test_a_client_that_waits_to_continue_is_told_to(serve, listed, origin):
     sock = serve(listed | {"allow": [local("ok.test", origin)]}).connect()
     sock.sendall(
