@@ -40,17 +40,17 @@ def steps_to(path: Path) -> Iterator[Path]:
 
 def installation() -> list[Path]:
     """Return all that a gate process could load code from. The caller was started just as one is."""
-    places = [sys.executable, Path(__file__).parents[1], *SYSTEM_CODE]
-    places += [Path(sys.base_prefix, sys.platlibdir), sysconfig.get_path("scripts")]
+    places = [Path(sys.executable), Path(__file__).parents[1], *map(Path, SYSTEM_CODE)]
+    places += [Path(sys.base_prefix, sys.platlibdir), Path(sysconfig.get_path("scripts"))]
     if sys.prefix != sys.base_prefix:
-        places.append(sys.prefix)
-    importable = [*sys.path, *filter(None, [site.ENABLE_USER_SITE and site.getusersitepackages()])]
-    for folder in map(Path, filter(None, [*importable, sys.pycache_prefix])):
+        places.append(Path(sys.prefix))
+    user_site = site.getusersitepackages() if site.ENABLE_USER_SITE else None
+    for folder in (Path(name) for name in (*sys.path, user_site, sys.pycache_prefix) if name):
         if not any(map(folder.is_relative_to, places)):
             with suppress(OSError):  # A folder that is missing could be made, and filled, by the command.
                 folder.mkdir(parents=True, exist_ok=True)
             places.append(folder)
-    return list(map(Path, places))
+    return places
 
 
 def outside_sockets(variables: Iterable[str]) -> list[Path]:
