@@ -20,6 +20,12 @@ def page(fragment):
 
 
 HIDDEN = [
+    sheet("@property --d{syntax:'*';inherits:false;initial-value:none} .c{display:var(--d)}"),
+    sheet(".c:read-only{display:none}"),
+    sheet(".c{display:none} .c,.z::bogus{display:block}"),
+    "<style title=a>.c{display:none}</style><style title=b>p.c{display:block}</style>" + sheet(""),
+    f"<math><semantics><mi>x</mi><mtext>{WORD}</mtext></semantics></math>",
+    f"<div><template shadowrootmode=open><slot name=a></slot></template><p>{WORD}</p></div>",
     *map(
         inline,
         [
@@ -32,6 +38,16 @@ HIDDEN = [
             "background:url(data:,a;b);display:none",
             "visibility:collapse",
             "content-visibility:hidden",
+            "contain:strict",
+            "width:0;height:0;contain:paint",
+            "color:rgb(from white r g b)",
+            "-webkit-text-security:disc",
+            "font-size-adjust:0",
+            "rotate:x 90deg",
+            "transform:rotateY(180deg);backface-visibility:hidden",
+            "mask:linear-gradient(#0000,#0000)",
+            "margin-inline:-9999px 9999px",
+            "position:relative;inset-inline-end:9999px",
             "opacity:0",
             "opacity:-1",
             "opacity:0%",
@@ -209,5 +225,8 @@ SHOWN = [
     f"<noscript><style>p{{display:none}}</style></noscript><p>{WORD}</p>",
     f"<p hidden style='display:block'>{WORD}</p>",
     f"<p aria-hidden=true>{WORD}</p>",
+    inline("contain:content;letter-spacing:-.02em"),
+    nested("letter-spacing:-1em", "letter-spacing:normal"),
+    f"<div><template shadowrootmode=open><slot name=a></slot></template><p slot=a>{WORD}</p></div>",
     f"<dialog open>{WORD}</dialog>",
 ]

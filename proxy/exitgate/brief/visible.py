@@ -1,11 +1,14 @@
 """Splits a page into the blocks of text that a reader sees, and the text that nobody does."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from exitgate.brief.css.style import Style, Styles
 from exitgate.brief.dom import Document, Element
 from exitgate.brief.tags import BLOCKS, CODE, MEDIA, NOT_PROSE, PREFORMATTED
+
+_SLOT = re.compile(r'<slot\b(?:[^<>]*? name="([^"]*)")?')
 
 
 @dataclass(slots=True)
@@ -42,6 +45,8 @@ class View:
     """Elements that stay in place while the page scrolls."""
     unread: list[Element] = field(default_factory=list)
     """Elements whose text is not prose, such as scripts and fallbacks."""
+    unveiled: bool = False
+    """Whether the page was blank until its root was shown."""
 
 
 @dataclass(slots=True)
@@ -82,8 +87,21 @@ def view(document: Document, *, scripting: bool = True, revealed: Iterable[Eleme
     # Many sites hide <body> until their styles have loaded. That sets no text apart from the rest.
     if seen.hidden and not seen.blocks and (document.all("script") or document.all("link")):
         styles.revealed.update(document.all("html") + document.all("body"))
-        return _Viewer(document, styles, not_prose).walk()
+        return replace(_Viewer(document, styles, not_prose).walk(), unveiled=True)
     return seen
+
+
+def _undrawn(document: Document) -> Iterator[Element]:
+    """Elements that their place in the tree keeps off the page, whatever their style."""
+    # The children of a shadow host show only through a slot of its first shadow root.
+    roots = {t.parent: t for t in reversed(document.all("template")) if t.parent and t.get("shadowrootmode")}
+    for host, root in roots.items():
+        slots = set(_SLOT.findall(root.own_text()))
+        if not slots:
+            yield host
+        yield from (child for child in host.child_elements() if child.get("slot") not in slots)
+    for formula in document.all("semantics") + document.all("maction"):
+        yield from formula.child_elements()[1:]
 
 
 class _Viewer:
@@ -93,12 +111,7 @@ class _Viewer:
         self._not_prose = not_prose
         self._spans: list[Span] = []
         self._hiding = False
-        # The children of a shadow host show only through a slot.
-        self._shadow_hosts = {
-            template.parent
-            for template in document.all("template")
-            if template.get("shadowrootmode") and "<slot" not in template.own_text()
-        }
+        self._undrawn = set(_undrawn(document))
 
     def walk(self) -> View:
         root = self._view.document.elements[0]
@@ -131,11 +144,7 @@ class _Viewer:
                 self._boundary(outer)
             return None
         style = self._styles.of(element, outer.style)
-        if (
-            style.removed
-            or element in self._shadow_hosts
-            or (tag == "details" and self._sealed(element, style))
-        ):
+        if style.removed or element in self._undrawn or (tag == "details" and self._sealed(element, style)):
             self._hiding = False
             self._hide(text_of(element), element)
             self._hiding = False

@@ -36,6 +36,7 @@ _OWN_RANKS: tuple[Rank, ...] = (
 )
 _AT_RULE = re.compile(rf"@({NAME})(.*)", re.DOTALL)
 _IMPORTANT = re.compile(rf"!\s*({NAME})\s*$")
+_INITIAL_VALUE = re.compile(r"initial-value\s*:([^;]*)", re.IGNORECASE)
 _CONDITIONS: dict[str, Callable[[str], bool]] = {
     "media": media_matches,
     "supports": supported,
@@ -60,6 +61,8 @@ class Cascade:
         self.lacks_sheets = False
         """Whether the page links to style sheets, which are never fetched."""
         self.animations: dict[str, Animation] = {}
+        self.registered: dict[str, str] = {}
+        """The initial values that @property gives to custom properties."""
         self._quirks = document.quirks
         self._budget = budget
         self._matcher = Matcher(document, budget)
@@ -70,8 +73,13 @@ class Cascade:
         self._by_text: dict[tuple[str, Rank], _Rule] = {}
         self._own: dict[Kin, tuple[str, str, str]] = {}
         self._merged: dict[tuple[object, ...], Declared] = {}
+        preferred = ""
         for element in sorted(document.all("style") + document.all("link"), key=lambda e: e.index):
-            self._read_element(element)
+            # Of the sheets that have titles, only those with the first title apply.
+            title = element.get("title") if element.tag == "style" else ""
+            preferred = preferred or title
+            if title in ("", preferred):
+                self._read_element(element)
         self._redefined = (
             frozenset(filter(self._defines, KNOWN_CLASSES)) if self._by_selector else frozenset()
         )
@@ -171,6 +179,8 @@ class Cascade:
         elif name == "scope":
             roots = space_separated(prelude)[:1] or ["(:root)"]
             self._read(block, [f":where{roots[0]}"], layer, depth)
+        elif name == "property" and (initial := _INITIAL_VALUE.search(block)):
+            self.registered[prelude] = initial[1].strip()
         elif name.endswith("keyframes"):
             self.animations[prelude.lower()] = Animation(block)
 

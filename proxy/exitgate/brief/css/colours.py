@@ -15,6 +15,8 @@ from exitgate.brief.css.syntax import comma_separated, space_separated
 MIN_CONTRAST = 1.12
 
 _FUNCTION = re.compile(r"(light-dark|color-mix)\((.*)\)", re.DOTALL)
+# A relative colour that changes at most its alpha.
+_COPIED = re.compile(r"\w+\(from (.{1,100}?) [rhl] [gswac] [blch] ?(?:/ ?(\S+))?\)")
 _SYSTEM = {"canvas": "white", "field": "white", "window": "white", "canvastext": "black"}
 
 
@@ -51,6 +53,9 @@ def colour(value: str) -> Colour | None:
     if match := _FUNCTION.fullmatch(value):
         arguments = comma_separated(match[2])
         return colour(arguments[0]) if match[1] == "light-dark" else _mix(arguments[-2:])
+    if match := _COPIED.fullmatch(value):
+        origin, alpha = colour(match[1]), pixels(match[2] or "", 1.0)
+        return origin if origin is None or alpha is None else origin._replace(alpha=min(1.0, max(0.0, alpha)))
     try:
         parsed = color4.parse_color(_SYSTEM.get(value, value))
     except (ValueError, ArithmeticError):

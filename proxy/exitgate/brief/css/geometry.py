@@ -14,9 +14,12 @@ _SLIVER = 2.0
 _FAR_LEFT, _FAR_UP, _FAR_AWAY = -900.0, -600.0, 3000.0
 # The size to suppose for a box that declares none.
 _SOME_WORDS, _SOME_LINES = 500.0, 100.0
-_RESHAPING = names("position overflow-x overflow-y clip-path transform scale translate zoom text-indent")
+_RESHAPING = names(
+    "position overflow-x overflow-y clip-path transform scale translate rotate zoom text-indent contain"
+)
 _CALL = re.compile(r"([\w-]+)\((.*)\)", re.DOTALL)
 _RIGHT_ANGLE = re.compile(r"-?(?:90|270)deg|-?0?\.25turn")
+_HALF_TURN = re.compile(r"-?180deg|-?0?\.5turn")
 
 
 def calls(value: str) -> list[tuple[str, list[str]]]:
@@ -60,8 +63,12 @@ class Box:
         capped = 0 in (self.length("max-width"), self.length("max-height"))
         # Tables grow to fit their content, and so does a flex item that is told to.
         grows = "table" in display or (self.flex_item and bool(self.length("flex-grow")) and not capped)
-        if overflow == {"visible"} or display == "contents" or grows:
+        containment = self.values.get("contain", "").replace("strict", "size paint").split()
+        clips = overflow != {"visible"} or "paint" in containment or "content" in containment
+        if not clips or display == "contents" or grows:
             return False
+        if "size" in containment and self.values.keys().isdisjoint(("height", "min-height", "bottom")):
+            return not self.flex_item
         for size, sides in (("width", ("left", "right")), ("height", ("top", "bottom"))):
             limits = [limit for name in (size, f"max-{size}") if (limit := self.length(name)) is not None]
             padding = sum(self.length(f"padding-{side}") or 0 for side in sides)
@@ -100,6 +107,8 @@ class Box:
         if self.inline:
             return []
         alone = [(name, space_separated(self.values.get(name, "none"))) for name in ("scale", "translate")]
+        axis, _, angle = self.values.get("rotate", "").partition(" ")
+        alone += [(f"rotate{axis}", [angle])] if angle else []
         return [call for call in alone if call[1] != ["none"]] + calls(self.values.get("transform", ""))
 
     def scale(self) -> float:
@@ -111,9 +120,13 @@ class Box:
                 factor *= min(numbers[:2])
             elif name == "matrix" and len(numbers) == 6:
                 factor *= min(numbers[0] + numbers[1], numbers[2] + numbers[3])
-            elif name in ("rotatex", "rotatey") and any(map(_RIGHT_ANGLE.fullmatch, arguments)):
+            elif name in ("rotatex", "rotatey") and any(map(self._turns_away, arguments)):
                 return 0.0
         return factor
+
+    def _turns_away(self, angle: str) -> bool:
+        one_sided = self.values.get("backface-visibility") == "hidden"
+        return bool(_RIGHT_ANGLE.fullmatch(angle) or (one_sided and _HALF_TURN.fullmatch(angle)))
 
     def _off_screen(self) -> bool:
         x, y = self._translation()

@@ -40,6 +40,7 @@ _STATES: dict[str, Callable[[Element], bool]] = {
     "enabled": lambda e: e.tag in ("button", "input") and "disabled" not in e.attributes,
     "required": lambda e: "required" in e.attributes,
     "open": lambda e: "open" in e.attributes,
+    "read-only": lambda e: e.tag not in ("input", "textarea") and "contenteditable" not in e.attributes,
     "defined": lambda e: True,
     "never": lambda e: False,
 }

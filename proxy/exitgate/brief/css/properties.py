@@ -27,6 +27,8 @@ _KEYWORDS = {
     "visibility": names("visible hidden collapse"),
     "content-visibility": names("visible hidden auto"),
     "position": names("static relative absolute fixed sticky"),
+    "backface-visibility": names("visible hidden"),
+    "-webkit-text-security": names("none disc circle square"),
     "float": names("none left right inline-start inline-end"),
     "white-space": names("normal nowrap pre pre-wrap pre-line break-spaces"),
     **dict.fromkeys(("overflow-x", "overflow-y"), names("visible hidden clip scroll auto overlay")),
@@ -36,14 +38,16 @@ _LENGTHS = {
     **dict.fromkeys((f"padding-{side}" for side in _SIDES), names("")),
     **dict.fromkeys(names("width height min-width min-height max-width max-height"), _SIZE_WORDS),
     "text-indent": names(""),
+    "letter-spacing": names("normal"),
     "font-size": frozenset({*FONT_SIZES, "smaller", "larger"}),
 }
-_SIGNED = frozenset({*_SIDES, "margin-left", "margin-top", "text-indent"})
+_SIGNED = frozenset({*_SIDES, "margin-left", "margin-top", "text-indent", "letter-spacing"})
 _COLOURS = names("color background-color -webkit-text-fill-color")
 _NUMBERS = names("opacity zoom scale translate flex-grow")
 _FUNCTIONS = names("clip clip-path transform filter background-image mask-image")
 _FREE = names(
-    "background-clip text-shadow -webkit-text-stroke animation-name animation-fill-mode color-scheme"
+    "background-clip text-shadow -webkit-text-stroke animation-name animation-fill-mode color-scheme contain "
+    "rotate font-size-adjust"
 )
 _ALIASES = {
     **{
@@ -55,6 +59,9 @@ _ALIASES = {
     "max-inline-size": "max-width",
     "max-block-size": "max-height",
     "inset-inline-start": "left",
+    "inset-inline-end": "right",
+    "inset-block-end": "bottom",
+    "margin-block-start": "margin-top",
     "inset-block-start": "top",
     "margin-inline-start": "margin-left",
 }
@@ -91,6 +98,9 @@ def _animation(parts: list[str]) -> list[str]:
 _SHORTHANDS: dict[str, tuple[tuple[str, ...], Callable[[list[str]], list[str]]]] = {
     "inset": (_SIDES, _box),
     "margin": (("margin-top", "margin-left"), lambda parts: _box(parts)[::3]),
+    "margin-inline": (("margin-left",), lambda parts: parts[:1]),
+    "inset-inline": (("left", "right"), lambda parts: (parts * 2)[:2]),
+    **dict.fromkeys(("mask", "-webkit-mask"), (("mask-image",), lambda parts: _background(parts)[1:2])),
     "padding": (tuple(f"padding-{side}" for side in _SIDES), _box),
     "overflow": (("overflow-x", "overflow-y"), lambda parts: (parts * 2)[:2]),
     "flex": (("flex-grow",), _flex),

@@ -27,13 +27,19 @@ _POSITIONS = {
     for among in ("child", "of-type")
 }
 _COUNTED = names("nth-child nth-last-child nth-of-type nth-last-of-type")
-_STATES = names("root scope empty link any-link checked disabled enabled required open defined lang dir")
+_STATES = names(
+    "root scope empty link any-link checked disabled enabled required open defined read-only lang dir"
+)
 # Nobody has touched the page yet, and generated boxes hold none of its text.
 _NEVER = names(
     "hover active focus focus-within focus-visible visited target before after first-letter "
-    "invalid valid user-invalid user-valid placeholder-shown indeterminate default optional read-only "
+    "invalid valid user-invalid user-valid placeholder-shown indeterminate default optional "
     "read-write in-range out-of-range autofill -webkit-autofill fullscreen -webkit-full-screen modal "
     "popover-open host host-context state picture-in-picture"
+)
+_PSEUDO_ELEMENTS = names(
+    "before after first-letter marker selection placeholder backdrop cue part slotted file-selector-button "
+    "highlight target-text spelling-error grammar-error details-content picker picker-icon checkmark column"
 )
 
 
@@ -128,7 +134,9 @@ def _simple(token: re.Match[str], depth: int) -> tuple[list[Test], int, int]:
     # Short text is all first line, so a style for that line counts as the element's.
     if name.lower() == "first-line":
         return [Test("defined")], _TYPE, end
-    if sign == "::" and not name.startswith(("-moz-", "-ms-")):
+    if sign == "::" and (
+        name.lower() in _PSEUDO_ELEMENTS or name.startswith(("-webkit-", "view-", "scroll-"))
+    ):
         return [Test("never")], _TYPE, end
     return *_pseudo_class(name.lower(), argument, depth), end
 

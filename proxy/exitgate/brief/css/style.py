@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from exitgate.brief.css.budget import Budget
@@ -19,6 +20,11 @@ MIN_FONT_SIZE = 4.0
 MIN_OPACITY = 0.06
 
 _INITIAL = {"visibility": "visible", "color": "black", "font-size": "medium", "display": "inline"}
+_GARBLING: dict[str, Callable[[str, float], bool]] = {
+    "letter-spacing": lambda value, em: (pixels(value, em, em) or 0) < -0.45 * max(em, MIN_FONT_SIZE),
+    "font-size-adjust": lambda value, em: pixels(value) == 0,
+    "-webkit-text-security": lambda value, em: value != "none",
+}
 _DARK_CANVAS = Colour(0.07, 0.07, 0.07)
 _LINK_BLUE = Colour(0, 0, 0.93)
 
@@ -36,6 +42,8 @@ class Style:
     opacity: float = 1.0
     visible: bool = True
     indented_away: bool = False
+    garbled: frozenset[str] = frozenset()
+    """The inherited properties that now squeeze or mask the letters beyond reading."""
     outlined: bool = False
     """The letters show by a shadow, a stroke or a background cut to their shape, whatever their colour."""
     keeps_spaces: bool = False
@@ -50,11 +58,13 @@ class Style:
         """What an element with no declarations inherits."""
         return Style(
             self.variables, self.ink, self.backdrop, {}, self.fill, self.font_size, self.scale, self.opacity,
-            self.visible, self.indented_away, self.outlined, self.keeps_spaces, self.contains, block,
+            self.visible, self.indented_away, self.garbled, self.outlined, self.keeps_spaces, self.contains,
+            block,
         )  # fmt: skip
 
     def is_legible(self) -> bool:
-        if not self.visible or self.indented_away or self.font_size * self.scale < MIN_FONT_SIZE:
+        too_small = self.font_size * self.scale < MIN_FONT_SIZE
+        if too_small or not self.visible or self.indented_away or self.garbled:
             return False
         ink = self.fill or self.ink
         if self.outlined or ink is None:
@@ -74,7 +84,7 @@ class Styles:
         """Elements to treat as a script would leave them: displayed, visible and opaque."""
         self._shared: dict[tuple[Style, int, bool, bool], Style] = {}
         ink = None if self._cascade.lacks_sheets else BLACK
-        self.initial = Style(Variables({}, None, self._budget), ink, WHITE, {})
+        self.initial = Style(Variables(self._cascade.registered, None, self._budget), ink, WHITE, {})
 
     def of(self, element: Element, parent: Style) -> Style:
         declared = self._cascade.declared(element)
@@ -169,6 +179,9 @@ class Styles:
             style.font_size = (
                 FONT_SIZES.get(size) or pixels(size, style.font_size, style.font_size, self._rem) or 0
             )
+        for name in _GARBLING.keys() & values.keys():
+            garbles = _GARBLING[name](values[name], style.font_size)
+            style.garbled = style.garbled | {name} if garbles else style.garbled - {name}
         if "white-space" in values:
             style.keeps_spaces = values["white-space"] not in ("normal", "nowrap")
 

@@ -7,16 +7,24 @@ from exitgate.brief.dom import Element
 from exitgate.brief.tags import names
 
 _HIDING = names(
-    "hidden hide is-hidden u-hidden js-hidden d-none display-none uk-hidden w3-hide ng-hide dn "
-    "sr-only sr-only-focusable visually-hidden visuallyhidden visually-hidden-focusable u-visually-hidden "
-    "screen-reader-text screen-reader-only screenreader-only screenreader is-sr-only show-for-sr u-sr-only "
-    "element-invisible element-hidden assistive-text a11y-hidden offscreen a-offscreen aok-hidden "
-    "govuk-visually-hidden usa-sr-only cdk-visually-hidden slds-assistive-text slds-hide "
+    "hidden hide is-hidden u-hidden js-hidden d-none display-none uk-hidden w3-hide ng-hide ion-hide dn "
+    "sr-only show-for-sr element-invisible element-hidden a11y-hidden offscreen a-offscreen aok-hidden "
+    "slds-hide p-hidden v-hidden ui-helper-hidden "
     "print-only visible-print visible-print-block visible-xs visible-xs-block visible-sm mobile-only "
     "show-for-small-only hidden-lg hidden-desktop is-hidden-desktop hide-for-medium hide-for-large "
     "hide-on-desktop hide-desktop elementor-hidden-desktop elementor-screen-only"
 )
+# Every design system has its own spelling of "for screen readers only".
+_FOR_SCREEN_READERS = re.compile(
+    r"(?<!\S)(?![\w-]*not-)(?:[a-z0-9]+[-_]+){0,3}"
+    r"(?:sr-?(?:only|text)|visually-?hidden|screen-?reader(?:-?(?:only|text))?|assistive-text|hidden-accessible)"
+    r"(?:-focusable|_\S*)?(?!\S)"
+)
+_MAY_BE_FOR_SCREEN_READERS = re.compile(r"sr|hidden|reader|assistive")
+# Tailwind's optional prefix, and its mark of importance.
+_DECORATION = re.compile(r"(?<![\w-])tw[-:]|!")
 _OTHER = {
+    "text-[0px]": "font-size:0",
     "invisible": "visibility:hidden",
     "is-invisible": "visibility:hidden",
     "opacity-0": "opacity:0",
@@ -27,7 +35,7 @@ _OTHER = {
 _RESPONSIVE = {
     spelling.format(width, name): (order, name in ("none", "hidden", "sr-only", "invisible"))
     for order, width in enumerate(("sm", "md", "lg", "xl"))
-    for spelling in ("d-{}-{}", "{}:{}", "{}:!{}")
+    for spelling in ("d-{}-{}", "{}:{}")
     for name in names(
         "none hidden sr-only invisible not-sr-only visible opacity-100 block inline inline-block inline-flex "
         "flex grid table table-cell table-row contents"
@@ -52,7 +60,7 @@ def own_styles(element: Element, redefined: frozenset[str]) -> tuple[str, str, s
     """What an element brings with it: its defaults, its utility classes and its style attribute."""
     attributes = element.attributes
     has_defaults = (
-        element.tag == "dialog"
+        element.tag in ("dialog", "small", "sub", "sup")
         or element.tag in _TABLE_PARTS
         or not _STYLING_ATTRIBUTES.isdisjoint(attributes)
     )
@@ -70,6 +78,8 @@ def _default_style(element: Element) -> str:
     declarations = ["display:none"] if closed or "hidden" in attributes or "popover" in attributes else []
     if element.tag in _TABLE_PARTS and not declarations:
         declarations.append(f"display:{_TABLE_PARTS[element.tag]}")
+    if element.tag in ("small", "sub", "sup"):
+        declarations.append("font-size:smaller")
     for attribute, name in _ATTRIBUTES.items():
         if element.tag in _HONOURED_ON[attribute] and (value := element.get(attribute).strip()):
             declarations.append(
@@ -83,12 +93,17 @@ def _default_style(element: Element) -> str:
 @lru_cache(maxsize=4096)
 def _utility_style(class_attribute: str, redefined: frozenset[str]) -> str:
     """What well-known classes would do if the linked sheet that defines them had been loaded."""
-    classes = set(class_attribute.lower().split()) - redefined
+    spelled = class_attribute.lower()
+    if "tw" in spelled or "!" in spelled:
+        spelled = _DECORATION.sub("", spelled)
+    if _MAY_BE_FOR_SCREEN_READERS.search(spelled):
+        spelled = _FOR_SCREEN_READERS.sub("sr-only", spelled)
+    classes = set(spelled.split()) - redefined
     if KNOWN_CLASSES.isdisjoint(classes):
         return ""
     if variants := [_RESPONSIVE[name] for name in classes if name in _RESPONSIVE]:
         return "display:none" if max(variants)[1] else ""
-    if _SHOWN_LATER.search(class_attribute):
+    if _SHOWN_LATER.search(spelled):
         return ""
     collapsed = (
         "overflow-hidden" in classes and not _NO_SIZE.isdisjoint(classes) and _GROWS.isdisjoint(classes)

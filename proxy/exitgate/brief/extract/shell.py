@@ -24,12 +24,17 @@ _QUOTED_NAME = re.compile(r"""["']#?([\w:-]{1,40})["']""")
 _NUMBERED_CALL = re.compile(r"\$(\w{1,40})\((\d{1,6})\)")  # Marko places #part7 by calling $part(7).
 _WIDGET_ID = re.compile(r"fb-|modal|portal|toast|chat|cookie|consent|comment", re.IGNORECASE)
 _ASKS = (
-    r"enabl|requir|need|turn on|disabled|turned off|without|activ|aktivier|benötig|habilit|abilit|attiv|ativ|"
-    r"necesit|nécess|inschakel|włącz|включ|有効|启用|啟用|开启|활성화"
+    r"enabl|requir|need|turn on|disabled|turned off|without|not support|best with|activ|aktivier|benötig|"
+    r"habilit|abilit|attiv|ativ|necesit|nécess|inschakel|włącz|включ|有効|启用|啟用|开启|활성화"
 )
-_NOTICE = re.compile(rf"(?:{_ASKS}).{{0,60}}javascript|javascript.{{0,60}}(?:{_ASKS})", re.I | re.S | re.A)
+_NOTICE = re.compile(
+    rf"(?:{_ASKS}).{{0,60}}javascript|javascript.{{0,60}}(?:{_ASKS})|enable js\b", re.I | re.S | re.A
+)
 _LOADING = re.compile(
-    r"\W*(?:loading|please wait|just a moment|cargando|chargement|wird geladen)\b.{0,30}$", re.I
+    r"\W*(?:(?:loading\W+)?please wait|loading(?: (?:the )?(?:app|application|page|content|data))?|"
+    r"just a moment|cargando|carregando|caricamento|chargement(?: en cours)?|wird geladen|laden|загрузка|"
+    r"読み込み中|加载中|正在加载|로딩 중)(?:\W*|.{0,30}(?:\.\.\.|…))$",
+    re.IGNORECASE,
 )
 _PLACEHOLDER = re.compile(r"\{\{[^{}]{1,80}\}\}")
 
@@ -39,12 +44,14 @@ def is_shell(outline: Outline) -> bool:
     unmarked = sum(passage.size for passage in own if not passage.role)
     if unmarked >= _MORE_THAN_MENUS or sum(p.prose for p in outline.passages) >= _MORE_THAN_A_FOOTER:
         return False
+    scripted = any(script.get("type").lower() in _SCRIPT_TYPES for script in outline.document.all("script"))
+    if scripted and outline.view.unveiled:
+        return True
     notices = {passage for passage in own if passage.size < _SOME and asks_for_scripts(passage.text)}
     # Titles of products and stories are content even though they are links. Menu items are shorter.
     size = sum(p.size * (1 if p.size > 30 and not p.role else 1 - p.linked) for p in own if p not in notices)
     if size >= _SOME:
         return False
-    scripted = any(script.get("type").lower() in _SCRIPT_TYPES for script in outline.document.all("script"))
     waiting = sum(len(" ".join(span.text.split())) for span in _waiting(outline)) if scripted else 0
     if waiting > max(2 * _NEXT_TO_NOTHING, 4 * size):
         return True
@@ -55,7 +62,9 @@ def is_shell(outline: Outline) -> bool:
         )
     if notices or (_has_empty_mount(outline) and (scripted or not size)):
         return True
-    return scripted and _says_nothing(outline, size)
+    if scripted:
+        return _says_nothing(outline, size)
+    return not own and any(p.linked for p in outline.passages) and not all(p.linked for p in outline.passages)
 
 
 def awaited(outline: Outline) -> set[Element]:
@@ -92,7 +101,7 @@ def is_whole(served: Outline, revealed: Outline) -> bool:
 
 
 def asks_for_scripts(text: str) -> bool:
-    return "script" in text.lower() and bool(_NOTICE.search(text))
+    return ("script" in (lower := text.lower()) or "js" in lower) and bool(_NOTICE.search(text))
 
 
 def _waiting(outline: Outline) -> list[Span]:
@@ -127,11 +136,15 @@ def _says_nothing(outline: Outline, size: float) -> bool:
         asks_for_scripts(tag.own_text()[:2000]) for tag in document.all("noscript")
     ):
         return True
-    if any(_LOADING.match(p.text) or _PLACEHOLDER.search(p.text) for p in passages if p.size < _SOME):
+    short = (p.text for p in passages if p.size < _SOME and not p.block.preformatted)
+    if any(_LOADING.match(text) or _PLACEHOLDER.search(text) for text in short):
         return True
     if not passages:
         return not any(document.all(tag) for tag in MEDIA - {"svg", "iframe"})
     # Under a heading of its own, a list of links is an index.
     indexed = outline.headline is not None and outline.headline.role is not Role.CHROME
     menus = sum(p.size for p in passages if p.role is Role.CHROME or (p.leads_away and not indexed))
-    return menus > 4 * size and not any(p.is_sentence and not p.role for p in passages)
+    lines = (p for p in passages if not p.role)
+    return menus > 4 * size and not any(
+        p.is_sentence or (indexed and p.element.tag == "p" and not p.linked) for p in lines
+    )
