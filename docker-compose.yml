@@ -81,12 +81,11 @@ services:
     user: valkey
     restart: unless-stopped
     depends_on: *after-setup
-    entrypoint: [sh, /start.sh, /etc/valkey, /run/gate/password, /run/worker/password]
+    entrypoint: [sh, /etc/valkey/start.sh, /run/gate/password, /run/worker/password]
     command: [--dir, /data, --maxmemory, 1gb]
     networks: [store]
     volumes:
-      - ./deploy/helm/exitgate/files/start-valkey.sh:/start.sh:ro
-      - ./deploy/valkey:/etc/valkey:ro
+      - ./deploy/helm/exitgate/files/valkey:/etc/valkey:ro
       - gate-password:/run/gate:ro
       - worker-password:/run/worker:ro
       - valkey:/data

@@ -1,4 +1,4 @@
-"""A real Valkey on loopback, with the persistence settings and the users that deploy/valkey ships."""
+"""A real Valkey on loopback, with the persistence settings and the users that the chart ships."""
 
 import ipaddress
 import shutil
@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-SHIPPED = Path(__file__).parents[2] / "deploy" / "valkey"
+SHIPPED = Path(__file__).parents[2] / "deploy/helm/exitgate/files/valkey"
 PASSWORDS = {"gate": "gate-pw-7f3a", "worker": "worker-pw-91c2", "admin": "admin-pw-55d0"}
 
 

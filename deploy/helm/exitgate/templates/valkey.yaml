@@ -1,7 +1,7 @@
 {{- if not .Values.store.external.host }}
 {{- $valkey := .Values.store.bundled }}
 {{- $self := list . "valkey" }}
-{{- $config := (.Files.Glob "files/{valkey.conf,users.acl,start-valkey.sh}").AsConfig -}}
+{{- $config := (.Files.Glob "files/valkey/*").AsConfig -}}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "exitgate.metadata" $self | nindent 2 }}
@@ -39,7 +39,7 @@ spec:
         - name: valkey
           image: {{ quote $valkey.image }}
           {{- include "exitgate.hardened" . | nindent 10 }}
-          command: [sh, /etc/valkey/start-valkey.sh, /etc/valkey, /run/store/gate-password, /run/store/worker-password]
+          command: [sh, /etc/valkey/start.sh, /run/store/gate-password, /run/store/worker-password]
           args: [--dir, /data, --maxmemory, {{ quote $valkey.maxMemory }}]
           ports:
             - {name: valkey, containerPort: 6379}
