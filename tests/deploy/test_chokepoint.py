@@ -173,6 +173,15 @@ def test_a_new_policy_and_a_new_issuer_need_no_restart(cluster, node, sandbox, t
     assert json.loads(started_sandbox(node).execute().stdout)["client"] == "job-2"
 
 
+def test_a_grant_is_revoked_from_inside_a_proxy_pod(cluster, node):
+    grant = Issuer.from_state(node.folder / "keys").grant("job-3")
+    node.secrets["exitgate-grant"] = {"grant": grant.token}
+    sandbox = started_sandbox(node)
+    assert "Tides" in curl(sandbox, "https://ok.test/")
+    cluster.proxy.execute("exitgate", "revoke", grant.id)
+    assert "AUTH_REQUIRED" in curl(sandbox, "http://exitgate.internal/policy")
+
+
 def replace_proxy(cluster):
     old, node = cluster.proxy, cluster.node
     cluster.proxy = node.pod(pod_of(find(node.objects, "Deployment", "proxy"))).start()
