@@ -14,7 +14,7 @@ from exitgate.policy.codes import Code, Refusal
 from exitgate_addons.engine import layers
 from exitgate_addons.engine.link import Link, Stream
 from exitgate_addons.engine.origins import Origins
-from exitgate_addons.engine.wire import HIGH_WATER, Wire
+from exitgate_addons.engine.wire import HIGH_WATER, SLOW_READER_SECONDS, Wire
 from exitgate_addons.flow import ClientLeft, Flow
 
 
@@ -83,6 +83,14 @@ class ClientLink(Link):
         self._close_after_response, self.keep_alive_seconds = True, grace
         if not self.streams and not self.wire.closing:
             self.wire.deadline.set(min(self.wire.deadline.at, monotonic() + grace))
+
+    async def let_catch_up(self, stream: Stream) -> None:
+        """Hold a pipelined request until earlier answers have been read, or they would pile up here."""
+        if self.h2 is None:
+            self.wire.deadline.set(monotonic() + SLOW_READER_SECONDS)
+            await stream.drain()
+            if not self.wire.closing:
+                self.wire.deadline.set(math.inf)
 
     def send_continue(self, stream: Stream) -> None:
         if self.h2:

@@ -50,10 +50,12 @@ class _Census:
         self._total = 0
 
     def enter(self, source: Address) -> bool:
-        """Count one more, and return true if there was room for it."""
+        """Count one more if there is room. What is refused takes no room from other sources."""
+        if self._total >= self._capacity.total or self._by_source[source] >= self._capacity.per_source:
+            return False
         self._total += 1
-        count = self._by_source[source] = self._by_source[source] + 1
-        return self._total <= self._capacity.total and count <= self._capacity.per_source
+        self._by_source[source] += 1
+        return True
 
     def leave(self, source: Address) -> None:
         self._total -= 1
@@ -115,9 +117,10 @@ class Server:
             return
         source = _source(peer[0])
         metrics.CONNECTIONS.inc()
-        wire.on_lost = lambda: self._forget(wire, source)
+        counted = self._connections.enter(source)
+        wire.on_lost = lambda: self._forget(wire, source if counted else None)
         link = self._speak_http(wire, source, None)
-        if not self._connections.enter(source):
+        if not counted:
             assert isinstance(link.layer, layers.Http1Server)
             wire.linger = 0.1  # Sockets are what is short.
             link.run(link.layer.give_up(Code.OVERLOADED, "Too many connections are open."))
@@ -132,9 +135,10 @@ class Server:
         wire.attach(link)
         return link
 
-    def _forget(self, wire: Wire, source: Address) -> None:
+    def _forget(self, wire: Wire, counted_for: Address | None) -> None:
         metrics.CONNECTIONS.dec()
-        self._connections.leave(source)
+        if counted_for is not None:
+            self._connections.leave(counted_for)
         del self._links[wire]
         if (carrier := self._carriers.pop(wire, None)) and not carrier.done():
             carrier.set_result(None)
@@ -146,11 +150,13 @@ class Server:
 
     async def _serve(self, link: ClientLink, stream: Stream, flow: Flow) -> None:
         is_connect = flow.request.data.method == b"CONNECT"
-        has_room = is_connect or self._requests.enter(link.source)
+        counted = False
         if link.connect:
             link.connect.requests_carried += 1
         try:
-            if not has_room:
+            if link.wire.congested:
+                await link.let_catch_up(stream)
+            if not is_connect and not (counted := self._requests.enter(link.source)):
                 raise Refusal(Code.OVERLOADED, "Too many requests are in flight.", retry_after=1)
             if flow.failure is None:
                 flow.task = self._tasks[flow]
@@ -174,7 +180,7 @@ class Server:
             self._hooks.finish(flow)
             flow.close()
             del self._tasks[flow]
-            if not is_connect:
+            if counted:
                 self._requests.leave(link.source)
             link.release(stream)
 
