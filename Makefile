@@ -4,6 +4,7 @@ PYTHON ?= $(firstword $(foreach p,python3 python3.14 python3.13 python3.12,$(she
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest
+unexport PYTHONDONTWRITEBYTECODE  # Tests start hundreds of processes, and each would compile the source again.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: run test test-system test-deploy test-compose test-llm lint bench endure fuzz pin
@@ -23,7 +24,8 @@ test-deploy: .venv/installed-dev  ## The chart against a real API server, its ne
 test-compose: .venv/installed-dev  ## Build the image and run docker-compose.yml under podman, as root
 	$(PYTEST) -m manual tests/deploy/test_compose.py
 
-test-llm: .venv/installed-dev  ## `summarize` against a real llama.cpp server
+test-llm: .venv/installed-dev  ## `summarize` against a real llama.cpp server, which must be on PATH
+	$(PIP) gguf huggingface_hub safetensors
 	$(PYTEST) -m manual tests/research/test_llama.py
 
 lint: .venv/installed-dev
