@@ -70,9 +70,8 @@ class Redirects:
         try:
             allow = decide(client.profile, request, client.space).enforce()
             if target.host != flow.target.host and target.host.address is None:
-                gate.log.event(
-                    "redirect_lookup", request=flow.entry.id, client=client.name, host=target.host.name
-                )
+                about = {"host": target.host.name, "origin": target.origin, "profile": client.profile.name}
+                gate.log.event("redirect_lookup", request=flow.entry.id, client=client.name, **about)
             for address in await gate.resolver.resolve(target.host, client.name):
                 vet_address(client.profile, allow, request, address, gate.own.reach)
         except Refusal as refusal:

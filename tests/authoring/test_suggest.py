@@ -123,8 +123,23 @@ def test_refused_requests_are_proposed_with_a_warning_beside_them(suggested):
 
 
 def test_a_redirect_that_the_client_did_not_follow_still_passes(suggested):
-    event = {"event": "redirect_lookup", "client": "127.0.0.1", "host": "cdn.test"}
-    assert admits(suggested([event, logged("HEAD https://a.test/f")])[0], "HEAD https://cdn.test/f")
+    event = {"event": "redirect_lookup", "profile": "default", "origin": "http://cdn.test"}
+    assert admits(suggested([event, logged("HEAD http://a.test/f")])[0], "HEAD http://cdn.test/f")
+
+
+def test_a_refused_push_never_hides_in_the_rule_for_a_fetch(suggested):
+    _, text, _ = suggested(
+        [
+            logged("https://git.test/app/info/refs", "allow"),
+            logged("https://git.test/app/info/refs", "deny"),
+            logged("POST https://git.test/app/git-upload-pack", "allow"),
+            logged("POST https://git.test/app/git-receive-pack", "deny", code="METHOD_NOT_ALLOWED"),
+        ]
+    )
+    _, fetch, remark, push = text.splitlines()[2:]
+    assert fetch.endswith("paths: [/app/git-upload-pack]}")
+    assert "# Refused so far" in remark
+    assert push.endswith("paths: [/app/git-receive-pack]}")
 
 
 def test_the_given_policys_settings_are_kept(suggested):

@@ -21,10 +21,12 @@ MAX_ITEMS = 5
 _NOTES: dict[str, str] = {
     Code.BLOCKED_ADDRESS: "Leads to an address that is not public. No rule is proposed for that.",
     Code.HOST_MISMATCH: "The client named two different hosts. No rule admits that.",
-    Code.REDIRECT_NOT_ALLOWED: "Redirected to a place that the policy refuses. See the request's detail.",
+    Code.REDIRECT_NOT_ALLOWED: "Redirected from https to http, or to no valid URL.",
     Code.OUT_OF_SCOPE: "Outside the client's grant. It needs a wider grant, not a rule.",
     Code.AUTH_REQUIRED: "The client had no valid grant.",
     Code.BUDGET_EXHAUSTED: "The client has used up its budget.",
+    Code.REQUEST_TOO_LARGE: "Over the cap on uploads, which is `request_bytes` under `limits`.",
+    Code.RESPONSE_TOO_LARGE: "Over the cap on downloads, which is `response_bytes` under `limits`.",
     Code.PRIVATE_TERM: "The request held a private term.",
     Code.SECRET_MISUSE: "The request held a credential that does not belong there.",
 }

@@ -52,8 +52,13 @@ def refused_hop(record: Record) -> Record | None:
     said = _REDIRECT.search(record["detail"] or "") if record["code"] == Code.REDIRECT_NOT_ALLOWED else None
     if not said:
         return None
-    hop = {"code": said[1], "method": said[2], "url": said[3], "decision": "deny", "kind": "http"}
-    return record | hop | {"host": None, "address": None, "detail": None, "bytes_up": 0, "bytes_down": 0}
+    try:
+        target = Target.parse(said[3])
+    except ValueError:
+        return None
+    asked = {"method": said[2], "url": said[3], "host": target.host.name, "port": target.port, "kind": "http"}
+    outcome = {"code": said[1], "decision": "deny", "address": None, "detail": None}
+    return record | asked | outcome | {"bytes_up": 0, "bytes_down": 0, "redirected_from": record["url"]}
 
 
 def by_the_rules(record: Record) -> bool:

@@ -5,6 +5,7 @@ allowed only below the paths where it was seen. No host becomes a wildcard, and 
 public is excepted unless a rule of the given policy already excepts it.
 """
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,13 +41,24 @@ class Suggestion(NamedTuple):
     requests: int
 
 
+class _Key(NamedTuple):
+    """Requests that may share rules. Sorted, those that passed come first, and of them the listed ones."""
+
+    host: str
+    refused: bool
+    unlisted: bool
+    origin: str
+    profile: str
+    rule: str = ""
+
+
 @dataclass(slots=True)
 class _Use:
-    """What one profile did at one origin. `kept` comes from the given rule about it."""
+    """`kept` comes from the given rule about the origin."""
 
     origin: Target
     kept: Fields
-    remark: str
+    remark: str = ""
     reads: bool = False
     others: dict[str, Prefixes] = field(default_factory=lambda: defaultdict(Prefixes))
 
@@ -61,8 +73,8 @@ class _Use:
             self.reads = True
 
     def rules(self) -> Iterator[Remarked]:
-        for index, scope in enumerate([{}] if self.kept.get("tls") == "tunnel" else self._scopes()):
-            yield Remarked(origin_fields(self.origin) | scope | self.kept, "" if index else self.remark)
+        for scope in [{}] if self.kept.get("tls") == "tunnel" else self._scopes():
+            yield Remarked(origin_fields(self.origin) | scope | self.kept, self.remark)
 
     def _scopes(self) -> Iterator[Fields]:
         methods: dict[tuple[str, ...], list[str]] = defaultdict(list)
@@ -92,13 +104,14 @@ class _Traffic:
         self._given = given
         self._look_up = look_up
         self._observing = {name: replace(each, observe=True) for name, each in given.profiles.items()}
-        self._uses: dict[tuple[str, str, str, bool], _Use] = {}
-        self._clients: dict[str, set[str]] = defaultdict(set)  # by profile
+        self._uses: dict[_Key, _Use] = {}
+        self._profiles: set[str] = set()
         self._applied: set[str] = set()
         self._hosts: set[str] = set()
+        self._visited: set[tuple[str, str]] = set()  # origins, by profile
         self._blocked: set[str] = set()
         self._silent: dict[str, Target] = {}
-        self._pointed_at: set[tuple[str, str]] = set()
+        self._pointed_at: set[tuple[str, Target]] = set()  # by profile
         self._left_out: dict[str, str] = {}
         self._unread: Counter[str] = Counter()
         self._requests = 0
@@ -115,7 +128,7 @@ class _Traffic:
             return
         if request.target.host.name == INTERNAL_HOST:
             return
-        self._clients[record["profile"] or DEFAULT_PROFILE].add(record["client"])
+        self._profiles.add(record["profile"] or DEFAULT_PROFILE)
         if hop := refused_hop(record):
             self._read_request(record | {"decision": "allow", "code": None}, request)
             self.read(hop)
@@ -126,7 +139,8 @@ class _Traffic:
 
     def _read_event(self, event: Record) -> None:
         if event["event"] == "redirect_lookup":
-            self._pointed_at.add((str(event.get("client")), str(event.get("host"))))
+            with contextlib.suppress(ValueError):
+                self._pointed_at.add((str(event.get("profile")), Target.parse(str(event.get("origin")))))
         elif isinstance(event.get("count"), int) and "decisions" in event:
             self._unread["were only counted, during a flood"] += event["count"]
 
@@ -159,12 +173,15 @@ class _Traffic:
             self._closed(target, address)
             return
         self._hosts.add(target.host.name)
+        self._visited.add((profile, target.origin))
         self._applied.add(allow.label if allow else "")
         if allow and listed and allow.label.startswith("preset "):
             return
-        key = (profile, target.origin, allow.label if allow else "", listed)
+        key = _Key(
+            target.host.name, refused, not listed, target.origin, profile, allow.label if allow else ""
+        )
         if key not in self._uses:
-            self._uses[key] = _Use(target, _kept(allow, target, listed), "")
+            self._uses[key] = _Use(target, _kept(allow, target, listed))
         use = self._uses[key]
         if record["kind"] == "tunnel" and not refused and not (allow and allow.where):
             use.kept["tls"] = "tunnel"
@@ -192,31 +209,28 @@ class _Traffic:
 
     def suggestion(self) -> Suggestion:
         self._add_redirect_targets()
-        allows: dict[str, list[Remarked]] = {name: [] for name in self._clients}
-        uses = sorted(
-            self._uses.items(), key=lambda item: (item[1].origin.host.name, not item[0][3], item[0])
-        )
-        for (profile, *_), use in uses:
-            if not (use.remark and use.origin.host.name in self._blocked):
-                allows[profile] += filter(self._loads, use.rules())
+        rules: dict[str, dict[str, Remarked]] = {name: {} for name in sorted(self._profiles)}
+        for key, use in sorted(self._uses.items()):
+            if not (use.remark and key.host in self._blocked):
+                for remarked in filter(self._loads, use.rules()):
+                    rules[key.profile].setdefault(spell(remarked.rule), remarked)
+        allows = {name: list(found.values()) for name, found in rules.items()}
         document = self._given.document.model_dump(mode="json", exclude_unset=True, exclude={"mode"})
         document = {"version": VERSION} | document
         document["allow"] = allows.pop(DEFAULT_PROFILE, document.get("allow", []))
         if allows and document["allow"] and not self._given.document.profiles:
             document.setdefault("auth", "optional")
-        for name, rules in allows.items():
-            document.setdefault("profiles", {}).setdefault(name, {})["allow"] = rules
+        for name, allow in allows.items():
+            document.setdefault("profiles", {}).setdefault(name, {})["allow"] = allow
         return Suggestion(document, list(self._notes()), self._requests)
 
     def _add_redirect_targets(self) -> None:
         """A redirect is refused unless its target is allowed, even if the client never goes there."""
-        left_out = {Target.parse(origin).host.name for origin in self._left_out}
-        for client, host in self._pointed_at:
-            if host not in self._hosts and host not in left_out:
-                use = _Use(Target("https", Host(host), 443), {}, "A redirect points here.", reads=True)
-                for profile, clients in self._clients.items():
-                    if client in clients:
-                        self._uses[profile, use.origin.origin, "", False] = use
+        for profile, target in self._pointed_at:
+            seen = (profile, target.origin) in self._visited or target.origin in self._left_out
+            if profile in self._profiles and not seen:
+                key = _Key(target.host.name, False, True, target.origin, profile)
+                self._uses[key] = _Use(target, {}, "A redirect points here.", reads=True)
 
     def _loads(self, remarked: Remarked) -> bool:
         try:
@@ -236,7 +250,7 @@ class _Traffic:
             )
         for why, count in self._unread.items():
             yield f"Left out {count} of the requests, which {why}."
-        for name in sorted(self._clients):
+        for name in sorted(self._profiles):
             if name not in self._given.profiles:
                 yield f"The log does not show the `sources` or limits of the profile {name}: give --policy."
                 continue
