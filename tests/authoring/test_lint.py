@@ -19,6 +19,8 @@ from tests.support.policies import policy_from
         ("allow: [x.a.test, {host: '*.a.test', paths: [/p], capture: true}]", "another `capture`"),
         ("allow: ['*.a.test/p', {host: x.a.test, limits: {redirects: 1}}]", "another `limits`"),
         ("allow: ['*.github.io']", "shared hosting"),
+        ("allow: ['*.amazonaws.com']", "shared hosting at s3.amazonaws.com"),
+        ("{presets: [github-read], allow: [github.com]}", "admits every method"),
         ("allow: ['*']", "write methods"),
         ("allow: [{host: '*', methods: [GET, POST]}]", "write methods"),
         ("allow: [10.0.0.5]", 'private_addresses: ["10.0.0.5/32"]'),
@@ -38,6 +40,7 @@ def test_warns(text, words):
     [
         "allow: ['*.a.test', a.test, xa.test]",
         "allow: [x.a.test, '*.a.test']",
+        "allow: ['*.wikipedia.org', '*.sts.amazonaws.com']",
         "allow: [a.test/x, a.test/xy]",
         "allow: [a.test, 'a.test:8443']",
         "allow: [{host: a.test, methods: [GET]}, a.test]",

@@ -1,8 +1,11 @@
 """Finds rules that load, but probably do not do what their author meant."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from ipaddress import ip_network
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from exitgate.policy.addresses import Reach, reach
@@ -34,7 +37,7 @@ def lint(policy: Policy) -> list[Finding]:
         for allow in profile.allow:
             findings += [_about(allow, message) for message in _risks(allow.rule)]
         findings += _conflicts(profile)
-    return findings
+    return list(dict.fromkeys(findings))  # A preset's rules share a name and a line.
 
 
 def _about(allow: Allow, message: str, level: Literal["warning", "note"] = "warning") -> Finding:
@@ -45,8 +48,11 @@ def _risks(rule: AllowRule) -> Iterator[str]:
     host = rule.host
     if host.text == "*" and (rule.websocket or not _READS.issuperset(rule.methods or ["any"])):
         yield "write methods to every host let data go anywhere: list `methods: [GET, HEAD]` alone"
-    if host.text.startswith("*.") and suffix_kind(host.text[2:]) == "shared":
-        yield "this is shared hosting, where anyone can get a name: list the names that you need"
+    if host.text.startswith("*."):
+        if suffix_kind(host.text[2:]) == "shared":
+            yield "this is shared hosting, where anyone can get a name: list the names that you need"
+        elif suffix := _shared_suffixes().get(host.text[2:]):
+            yield f"this covers shared hosting at {suffix}, where anyone can get a name: narrow it"
     network = ip_network("127.0.0.1") if host.text == "localhost" else host.network
     if network is None or Reach.PUBLIC in (reach(network[0]), reach(network[-1])):
         return
@@ -54,6 +60,20 @@ def _risks(rule: AllowRule) -> Iterator[str]:
         yield "a metadata or wildcard address is always refused: remove the rule"
     elif not any(network.overlaps(excepted) for excepted in rule.private_addresses):
         yield f'a private address stays refused without `private_addresses: ["{network}"]`'
+
+
+@cache
+def _shared_suffixes() -> dict[str, str]:
+    """For each domain with a shared-hosting suffix somewhere below it, the shortest such suffix."""
+    from publicsuffixlist import PSLFILE
+
+    hosting = Path(PSLFILE).read_text("utf-8").partition("===BEGIN PRIVATE DOMAINS===")[2]
+    found: dict[str, str] = {}
+    for suffix in sorted(re.findall(r"^(?:\*\.)?([\w.-]+)$", hosting, re.MULTILINE), key=len):
+        labels = suffix.split(".")
+        for start in range(1, len(labels)):
+            found.setdefault(".".join(labels[start:]), suffix)
+    return found
 
 
 def _conflicts(profile: Profile) -> Iterator[Finding]:
@@ -71,12 +91,7 @@ def _conflicts(profile: Profile) -> Iterator[Finding]:
                 continue
             differing = ", ".join(_differing(first, second))
             if other < index and _covers(first.rule, second.rule):
-                lost = f", so its {differing} never applies: move it up" if differing else ": remove it"
-                # A user's rule in front of a preset's is the way to change the preset.
-                level: Literal["warning", "note"] = (
-                    "note" if second.label.startswith("preset ") else "warning"
-                )
-                dead.setdefault(index, _about(second, f"shadowed by {_name(first)}{lost}", level))
+                dead.setdefault(index, _shadowed(second, first, differing))
             elif differing and _overlap(first.rule, second.rule):
                 message = f"overlaps {_name(first)}, which comes first and has another {differing}"
                 exception = _host_covers(second.rule.host, first.rule.host) and _covers(
@@ -87,6 +102,16 @@ def _conflicts(profile: Profile) -> Iterator[Finding]:
                 )
     for _, finding in sorted((overlaps | dead).items()):
         yield finding
+
+
+def _shadowed(allow: Allow, by: Allow, differing: str) -> Finding:
+    message = f"shadowed by {_name(by)}" + (f", so its {differing} never applies" if differing else "")
+    if not allow.label.startswith("preset "):
+        return _about(allow, message + (": move it up" if differing else ": remove it"))
+    if allow.rule.methods and not by.rule.methods:
+        return _about(allow, f"{message}; that rule admits every method, which the preset does not")
+    # A user's rule in front of a preset's is the way to change the preset's settings.
+    return _about(allow, message, "note")
 
 
 def _name(entry: Allow | Deny) -> str:
