@@ -16,6 +16,7 @@ from exitgate.authoring.importers.squid_syntax import Access, Config
 from exitgate.authoring.spelling import Fields
 from exitgate.errors import ExitgateError
 from exitgate.policy.addresses import Network
+from exitgate.policy.names import HostPattern
 from exitgate.policy.rules import Limits
 from exitgate.policy.target import DEFAULT_PORTS
 from exitgate.policy.units import format_size
@@ -24,7 +25,8 @@ MAX_PORTS = 16
 """A port ACL on an allow line opens its ranges up to this size. Of a wider one, only 80 and 443 open."""
 
 _USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-_JUDGED = ("always", "never", "src", "dstdomain", "dstdom_regex", "port", "method", "proto", "at_step")
+_NAMING = ("src", "dstdomain", "dstdom_regex")
+_JUDGED = (*_NAMING, "always", "never", "port", "method", "proto", "at_step")
 _LOOKS = ("peek", "stare")
 
 type Matched = frozenset[str]
@@ -48,7 +50,12 @@ class _Squid:
         self._bumps = list(self._usable(bumps, "terminate", ("terminate", *_LOOKS))) if terminates else []
         used = {name for line in chain(self._bumps, *self._lists.values()) for name, _ in line.terms}
         self._acls = {name: config.acls[name] for name in used}
+        self._needs = {
+            line.terms: {name for name, wanted in line.terms if wanted and self._acls[name].kind in _NAMING}
+            for line in chain(*self._lists.values())
+        }
         self._everything = self._kinds()
+        self._regions = self._host_matches()
         self._passing = cache(self._passing_kinds)
 
     def document(self) -> Fields:
@@ -120,18 +127,27 @@ class _Squid:
         return frozenset(Kind(*endpoint, method) for endpoint in endpoints for method in methods)
 
     def _section(self, client: Matched) -> Fields:
-        acls = {name: acl.hosts for name, acl in self._acls.items() if acl.hosts}
-        regions = {}
-        for host in {ANY_HOST}.union(*acls.values()):
-            around = enclosing(host)
-            matched = {name for name, hosts in acls.items() if not hosts.isdisjoint(around)}
-            regions[host] = self._passing(client | matched)
+        regions = {host: self._passing(client | matched) for host, matched in self._regions.items()}
         return carve(regions, self._everything, self._report)
 
-    def _passing_kinds(self, matched: Matched) -> Kinds:
-        return frozenset(kind for kind in self._everything if self._passes(kind, matched))
+    def _host_matches(self) -> dict[HostPattern, Matched]:
+        listing: dict[HostPattern, list[str]] = {ANY_HOST: []}
+        for name, acl in self._acls.items():
+            for host in acl.hosts:
+                listing.setdefault(host, []).append(name)
+        return {
+            host: frozenset(name for outer in enclosing(host) for name in listing.get(outer, ()))
+            for host in listing
+        }
 
-    def _passes(self, kind: Kind, matched: Matched) -> bool:
+    def _passing_kinds(self, matched: Matched) -> Kinds:
+        # A long file is mostly about other clients and hosts, so those lines are dropped once for all kinds.
+        lists = [
+            [line for line in lines if self._needs[line.terms] <= matched] for lines in self._lists.values()
+        ]
+        return frozenset(kind for kind in self._everything if self._passes(kind, lists, matched))
+
+    def _passes(self, kind: Kind, lists: list[list[Access]], matched: Matched) -> bool:
         """Of https, Squid sees the CONNECT, and the request inside only if it decrypts."""
         seen = [kind]
         if kind.scheme == "https":
@@ -141,7 +157,7 @@ class _Squid:
         return all(
             next(line.action for line in lines if self._matches(line, request, matched)) == "allow"
             for request in seen
-            for lines in self._lists.values()
+            for lines in lists
         )
 
     def _terminated(self, connect: Kind, matched: Matched) -> bool:
