@@ -121,6 +121,13 @@ def test_no_rule_is_proposed_where_none_should_be(ui, state, log, url, note):
     assert note in group["note"]
 
 
+def test_a_refused_redirect_gets_the_rule_for_its_destination(ui, log):
+    detail = "The redirect is not allowed. HOST_NOT_ALLOWED: GET https://cdn.test/file"
+    refused(log, "ok.test", code="REDIRECT_NOT_ALLOWED", detail=detail)
+    [group] = ask(ui, "overview", search="cdn.test")["refused"]
+    assert (group["rule"], group["redirects"]) == ("{host: cdn.test, schemes: [https], methods: [GET]}", 1)
+
+
 def test_a_host_that_was_added_since_is_marked(ui, log):
     refused(log, "ok.test")
     assert "now" in ask(ui, "overview")["refused"][0]["note"]

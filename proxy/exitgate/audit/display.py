@@ -7,7 +7,7 @@ from exitgate.audit.findings import Report
 from exitgate.audit.records import Record
 from exitgate.text.printable import printable
 
-HEADING = f"{'TIME (UTC)':19}  {'CLIENT':15}  {'DECISION':10}  {'RESULT':20}  {'UP':>9}  {'DOWN':>9}  REQUEST"
+HEADING = f"{'TIME (UTC)':19}  {'CLIENT':16}  {'DECISION':10}  {'RESULT':20}  {'UP':>9}  {'DOWN':>9}  REQUEST"
 _COLOURS = {"allow": 32, "deny": 31, "would_deny": 33, "abort": 35, "event": 36}
 _FORMULA = re.compile(r"(^|;)(?=[ \"]*[=+@-])")
 
@@ -41,7 +41,7 @@ def table_row(record: Record, *, colour: bool) -> str:
         printable(record["time"][:19].replace("T", " ")),
         printable(_plain(record.get("client") or "-")),
     )
-    return f"{time}  {client:15}  {decision}  {printable(rest)}"
+    return f"{time}  {client:16}  {decision}  {printable(rest)}"
 
 
 def _plain(value: object) -> str:

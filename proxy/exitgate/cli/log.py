@@ -89,12 +89,12 @@ def show(
 
     if as_csv and (as_json or events):
         raise ExitgateError("--csv goes with neither --json nor --events")
-    where = _filter(client, host, decision, code, method, request_id, since, until)
+    where = filter_of(client, host, decision, code, method, request_id, since, until)
     if follow and not logs and not state_at(state).audit.exists():
         print(f"Waiting for a log in {printable(str(state_at(state).audit))}", file=sys.stderr)
         tail = Tail([state_at(state).audit])
     else:
-        tail = open_tail(_paths(state, logs), where)
+        tail = open_tail(paths_of(state, logs), where)
     emit = _printer(as_json=as_json, as_csv=as_csv)
     found: Iterable[Record] = scan(tail, where, events=events)
     if last is not None:
@@ -132,8 +132,8 @@ def stats(
     from exitgate.audit.reader import open_tail, scan
     from exitgate.audit.stats import add_up
 
-    where = _filter(client, host, decision, code, method, None, since, until)
-    totals = add_up(scan(open_tail(_paths(state, logs), where), where, events=True, whole=False), top)
+    where = filter_of(client, host, decision, code, method, None, since, until)
+    totals = add_up(scan(open_tail(paths_of(state, logs), where), where, events=True, whole=False), top)
     print(json.dumps(totals) if as_json else stats_text(totals))
 
 
@@ -163,7 +163,7 @@ def verify(
     from exitgate.config.keys import read_public_keys
 
     kept = _heads(heads) if heads else []
-    paths = _paths(state, logs)
+    paths = paths_of(state, logs)
     keys: list[bytes] = []
     for path in key or [state_at(state).audit_public_key]:
         if not (path.exists() and (found := read_public_keys(path))):
@@ -184,7 +184,7 @@ def _from_variable(context: typer.Context, name: str) -> bool:
     return source is not None and source.name == "ENVIRONMENT"
 
 
-def _paths(state: Path | None, logs: list[Path] | None) -> list[Path]:
+def paths_of(state: Path | None, logs: list[Path] | None) -> list[Path]:
     paths = logs or [state_at(state).audit]
     for path in paths:
         if str(path) != "-" and not path.exists():
@@ -194,7 +194,7 @@ def _paths(state: Path | None, logs: list[Path] | None) -> list[Path]:
     return paths
 
 
-def _filter(
+def filter_of(
     clients: Clients,
     hosts: Hosts,
     decisions: Decisions,

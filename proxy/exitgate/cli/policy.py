@@ -1,6 +1,7 @@
 """`exitgate policy`: write, check and compare policies."""
 
 import json
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -193,8 +194,8 @@ def _records(
     from exitgate.audit.reader import open_tail, scan
 
     options.log_to_stderr()
-    where = log._filter(clients, hosts, decisions, None, None, None, since, until)
-    return scan(open_tail(log._paths(state, logs), where), where, events=True)
+    where = log.filter_of(clients, hosts, decisions, None, None, None, since, until)
+    return scan(open_tail(log.paths_of(state, logs), where), where, events=True)
 
 
 def _show(suggestion: "Suggestion", if_empty: str) -> None:
@@ -216,6 +217,7 @@ def _show_changes(result: "Replay", as_json: bool) -> None:
         why = ", ".join(filter(None, (change.code if change.after != "allow" else None, change.rule)))
         line = f"{change.before:>10} -> {change.after:<10} {count:>6}  {change.method} {printable(url, 100)}"
         print(printable(f"{line}  ({why})" + (f"  Unsure: {change.doubt}." if change.doubt else "")))
+    sys.stdout.flush()
     refused, allowed = result.total("refused"), result.total("allowed")
     say(f"Replayed {_n(result.judged, 'request')}: {refused} newly refused, {allowed} newly allowed.")
     if result.incomplete:

@@ -145,11 +145,12 @@ function drawRefused(groups, actions) {
       el(
         "div.between",
         {},
-        link(key, group.host, () => actions.filter({ search: group.host, code: group.code })),
+        link(key, group.host, () => actions.filter({ search: group.host, code: group.redirects ? "" : group.code })),
         badge(group.decision, group.code),
         el("b.tally", {}, count(group.count)),
       ),
       group.rule && el("div.rule", {}, el("code", {}, `- ${group.rule}`), copyButton(key, `- ${group.rule}`)),
+      group.redirects > 0 && el("p.quiet", {}, `${count(group.redirects)} by a redirect, refused as REDIRECT_NOT_ALLOWED.`),
       group.note && el("p.quiet", {}, group.note),
       group.rule && profile && el("p.quiet", {}, `Under allow in ${profile}`),
     );
