@@ -12,6 +12,13 @@ from exitgate_addons.streams import Messages, filtered
 SMALL_BODY_BYTES = 256 * 1024
 """A body up to this size is judged before the host is looked up, so that not even the start of it leaves."""
 
+# These say nothing about the sender. Without this, "Post AG" on the list would refuse every POST.
+_PROTOCOL_WORDS = frozenset(
+    b"get head post put patch delete options accept accept-encoding accept-language authorization"
+    b" cache-control close connection content-encoding content-length content-type cookie expect host"
+    b" keep-alive origin range referer te trailers transfer-encoding upgrade user-agent".split()
+)
+
 
 class TermsInHead:
     def requestheaders(self, flow: Flow) -> None:
@@ -21,7 +28,8 @@ class TermsInHead:
         lines = [request.method]
         for name, value in request.headers.fields:
             lines += [name, value, inside_basic(value) or b""]
-        refuse_private_terms(flow.client.profile, b"\n".join(lines).decode(errors="surrogateescape"))
+        text = b"\n".join(line for line in lines if line.lower() not in _PROTOCOL_WORDS)
+        refuse_private_terms(flow.client.profile, text.decode(errors="surrogateescape"))
         request.headers.pop("sec-websocket-extensions", None)  # They would compress the messages.
 
 

@@ -17,7 +17,9 @@ NOISE = random.Random(1).randbytes(300_000)
 
 @pytest.fixture(scope="module")
 def listed(tmp_path_factory):
-    (file := tmp_path_factory.mktemp("terms") / "terms.txt").write_text("# Clients\nHotel Group LLC\nIBM\n")
+    file = tmp_path_factory.mktemp("terms") / "terms.txt"
+    # The last two are also words of HTTP, and must not refuse every request here.
+    file.write_text("# Clients\nHotel Group LLC\nIBM\nPost AG\nAccept Inc\n")
     return {"private_terms_file": str(file)}
 
 
@@ -41,6 +43,7 @@ def http2(request):
 PLACES = {
     "query": {"query": "?q=hotel%20group"},
     "header": {"headers": {"Referer": "https://ok.test/HOTEL-group"}},
+    "a word of HTTP": {"headers": {"Referer": "https://ok.test/post"}},
     "header name": {"headers": {"X-Hotel-Group": "1"}},
     "basic": {"auth": ("hotel.group", "x")},
     "json": {"json": {"about": "Hôtel Group"}},
