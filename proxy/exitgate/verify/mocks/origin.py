@@ -1,6 +1,8 @@
 """An HTTP/1.1 origin that records every connection and request, and can misbehave on demand."""
 
 import contextlib
+import io
+import select
 import socket
 import ssl
 import threading
@@ -37,7 +39,10 @@ type Route = Reply | Callable[[Seen], Reply | None]
 
 
 class Origin:
-    """`routes` maps a path without its query, or `*` for the rest, to an answer. The default is 200 `ok`."""
+    """`routes` maps a path without its query, or `*` for the rest, to an answer. The default is 200 `ok`.
+
+    With `tap`, `wire` keeps what each connection sent, decrypted, whether or not it was HTTP.
+    """
 
     def __init__(
         self,
@@ -46,9 +51,12 @@ class Origin:
         tls: ssl.SSLContext | None = None,
         host: str = "127.0.0.1",
         port: int = 0,
+        tap: bool = False,
     ) -> None:
         self.routes = routes or {}
         self.tls = tls
+        self.tap = tap
+        self.wire: list[bytearray] = []
         self.requests: list[Seen] = []
         self.connections = 0
         self._server = _Server(self, host, port)
@@ -69,12 +77,21 @@ class Origin:
     def paths(self) -> list[str]:
         return [request.path for request in self.requests]
 
+    def is_idle(self) -> bool:
+        """True if no connection is open or waits to be accepted, so that the records are complete."""
+        with self._server.accepting:
+            waiting = select.poll()
+            waiting.register(self._server.socket, select.POLLIN)
+            return not waiting.poll(0) and not self._server.open
+
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 512
 
     def __init__(self, origin: Origin, host: str, port: int) -> None:
         self.origin = origin
+        self.accepting = threading.Lock()
+        self.open: set[socket.socket] = set()
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
 
@@ -84,15 +101,35 @@ class _Server(ThreadingHTTPServer):
         self.socket.bind(self.server_address)
         self.server_address = self.socket.getsockname()
 
-    def verify_request(self, *_: Any) -> bool:
-        self.origin.connections += 1
-        return True
+    def get_request(self) -> tuple[socket.socket, Any]:
+        with self.accepting:
+            connection, peer = self.socket.accept()
+            self.open.add(connection)
+            self.origin.connections += 1
+        return connection, peer
+
+    def close_request(self, request: Any) -> None:
+        request.close()
+        self.open.discard(request)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         with contextlib.suppress(OSError, ValueError):  # Peers here break off on purpose.
             tls = self.origin.tls
             with tls.wrap_socket(request, server_side=True) if tls else request as connection:
                 super().finish_request(connection, client_address)
+
+
+class _Tap(io.RawIOBase):
+    def __init__(self, connection: socket.socket, copy: bytearray) -> None:
+        self._connection, self._copy = connection, copy
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._connection.recv_into(buffer)
+        self._copy += buffer[:size]
+        return size
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -104,6 +141,13 @@ class _Handler(BaseHTTPRequestHandler):
         if not name.startswith("do_"):
             raise AttributeError(name)
         return self._handle
+
+    def setup(self) -> None:
+        super().setup()
+        if self.server.origin.tap:
+            self.server.origin.wire.append(copy := bytearray())
+            self.rfile.close()
+            self.rfile = io.BufferedReader(_Tap(self.connection, copy))
 
     def log_message(self, *_: Any) -> None:
         pass
