@@ -1,6 +1,7 @@
 """Puts each request on the log: before anything leaves, and again with its outcome."""
 
 import asyncio
+from http import HTTPMethod
 from time import monotonic
 
 from exitgate.audit import metrics
@@ -55,7 +56,8 @@ class Audit:
     def _describe(self, flow: Flow) -> None:
         entry = flow.entry
         entry.policy = self._gate.policy.digest
-        entry.method = flow.request.data.method[:32].decode("latin-1") or None
+        method = flow.request.data.method[:256].decode("latin-1")
+        entry.method = method if method in HTTPMethod.__members__ else self._masked(method)[:32] or None
         if hasattr(flow, "client"):
             entry.client, entry.profile = flow.client.name, flow.client.profile.name
         entry.client = entry.client or entry.source

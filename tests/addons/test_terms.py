@@ -67,6 +67,12 @@ def test_a_term_is_refused_before_the_host_is_looked_up(shared, http2, options):
     assert (record["decision"], record["rule"][:-1]) == ("deny", "private terms, line ")
 
 
+def test_a_term_sent_as_the_method_is_not_logged(shared):
+    response = shared.asker("unseen.ok.test")(method="HOTEL-GROUP")
+    record = shared.gate.record(id=response.headers["x-exitgate-id"], code="PRIVATE_TERM")
+    assert "HOTEL" not in str(record)
+
+
 @pytest.mark.parametrize("options", PLACES.values(), ids=PLACES)
 def test_a_rule_can_opt_out(shared, options):
     assert shared.asker("other.test")(method="POST", **options).text == "ok"

@@ -4,14 +4,13 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 
 from exitgate.audit.records import Record
 from exitgate.authoring.advice import advise
 from exitgate.authoring.logged import by_the_rules, refused_hop
 from exitgate.policy.codes import Code
 from exitgate.policy.model import Policy
-from exitgate.policy.target import DEFAULT_PORTS, Target
+from exitgate.policy.target import DEFAULT_PORTS
 from exitgate.text.printable import printable
 
 MAX_SHOWN = 8
@@ -35,7 +34,7 @@ def summary(records: Iterable[Record], policy: Policy, client: str) -> list[str]
             total += sum(record.get("codes", {}).values())
         elif record["code"]:
             total += 1
-            refused = _destination(record)
+            refused = refused_hop(record) or record  # For a redirect, it is the next hop that needs a rule.
             key = (refused["host"], refused["port"], refused["code"])
             if key in counts or len(counts) < MAX_GROUPS:
                 counts[key] += 1
@@ -50,15 +49,6 @@ def summary(records: Iterable[Record], policy: Policy, client: str) -> list[str]
     if len(counts) > MAX_SHOWN or total > counts.total():
         lines.append(f"  For the rest: exitgate log --client {client}")
     return lines
-
-
-def _destination(record: Record) -> Record:
-    """A refused redirect stands for the request that it asked for, since that is what needs a rule."""
-    if hop := refused_hop(record):
-        with suppress(ValueError):
-            target = Target.parse(hop["url"])
-            return hop | {"host": target.host.name, "port": target.port, "redirected_from": record["url"]}
-    return record
 
 
 def _heading(record: Record, count: int) -> str:
