@@ -18,7 +18,7 @@ from playwright.async_api import Error as BrowserError
 from exitgate.brief.child.converter import well_formed
 from exitgate.brief.model import BriefInput, Finding
 from exitgate.errors import ExitgateError
-from exitgate.research.client import Failure, Response
+from exitgate.research.client import USER_AGENT, Failure, Response
 from exitgate.research.render.relay import Relay
 from exitgate.research.web import Web, parse_url, require_raw
 from exitgate.text.printable import printable
@@ -111,6 +111,7 @@ async def _watch(web: Web, url: str, shell: Response, tab: Page) -> BriefInput:
     """Read the page once the network is quiet, and again for as long as it is still a shell."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + web.limits.timeout
+    await _sign_requests(tab)
     await tab.goto(shell.target.url, wait_until="commit", timeout=web.limits.timeout * 1000)
     with suppress(BrowserError):
         await tab.wait_for_load_state("load", timeout=max(deadline - clock(), 0.001) * 1000)
@@ -125,6 +126,13 @@ async def _watch(web: Web, url: str, shell: Response, tab: Page) -> BriefInput:
             if clock() >= deadline:
                 raise
         await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _sign_requests(tab: Page) -> None:
+    """Tells sites who is reading, and tells the relay the tab's requests from Chromium's update checks."""
+    session = await tab.context.new_cdp_session(tab)
+    usual = (await session.send("Browser.getVersion"))["userAgent"]
+    await session.send("Emulation.setUserAgentOverride", {"userAgent": f"{usual} {USER_AGENT}"})
 
 
 async def _snapshot(tab: Page, shell: Response) -> Response:

@@ -22,7 +22,7 @@ from exitgate.config.certificates import issue_leaf, make_ca, pem
 from exitgate.config.keys import private_pem, write_file
 from exitgate.policy.codes import Code
 from exitgate.policy.target import Target
-from exitgate.research.client import Failure, Response
+from exitgate.research.client import USER_AGENT, Failure, Response
 from exitgate.research.web import Web, require_raw
 
 MAX_REQUESTS = 200
@@ -87,13 +87,13 @@ class Relay:
     async def _forward(self, target: Target, request: h11.Request, body: bytes) -> Response:
         web, method = self._web, request.method.decode()
         headers = httpx.Headers([field for field in request.headers if field[0] not in _PER_HOP])
+        if not headers.get("user-agent", "").endswith(USER_AGENT):
+            raise Failure("refused", "NOT_NEEDED", "This is Chromium's own errand, and not the tab's.")
         if "upgrade" in headers or headers.get("sec-fetch-dest") in _UNREAD:
             raise Failure("refused", "NOT_NEEDED", "Text needs no WebSockets, pictures, sound or fonts.")
         # A page that is only being read has no business changing anything on another site.
-        if method not in ("GET", "HEAD", "OPTIONS") and (method, target.origin) != (
-            "POST",
-            self._page.origin,
-        ):
+        posts_home = method == "POST" and target.origin == self._page.origin
+        if method not in ("GET", "HEAD", "OPTIONS") and not posts_home:
             raise Failure("refused", Code.METHOD_NOT_ALLOWED, "A page may only POST, and only to itself.")
         web.refuse_endpoints(target)
         self._requests += 1
