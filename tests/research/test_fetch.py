@@ -98,7 +98,10 @@ def test_it_can_be_called_from_a_running_loop_and_left_half_read(world):
     with Research(**world.options) as research:
         assert asyncio.run(first(research)).outcome == "kept"
         assert next(research.fetch(*[world.url()] * 40)).outcome == "kept"
+        late = research.fetch(world.url())
     gc.collect()
+    with pytest.raises(ExitgateError, match="inside the `with` block"):
+        next(late)
 
 
 def test_a_list_in_place_of_a_url_is_explained(world):

@@ -1,4 +1,7 @@
 import asyncio
+import json
+import signal
+import subprocess
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -6,7 +9,7 @@ from mcp import Client, StdioServerParameters
 from exitgate.brief.model import BriefInput
 from exitgate.errors import ExitgateError
 from exitgate.research import server
-from tests.support.gate import EXITGATE, exitgate
+from tests.support.gate import EXITGATE, clean_environment, exitgate
 from tests.support.research import PROSE, completion, linking, page, results
 
 
@@ -69,6 +72,24 @@ def test_with_brief_alone_no_other_tool_answers(world):
 
     drive(world, conversation, "--tools", "brief")
     assert not world.site.requests
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_waiting_server_and_leaves_no_files(world, tmp_path, number):
+    with subprocess.Popen(
+        [*EXITGATE, "mcp", *world.arguments()],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=clean_environment(TMPDIR=str(tmp_path)),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
+    ) as process:
+        print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "ping"}), file=process.stdin, flush=True)
+        assert json.loads(process.stdout.readline())["id"] == 1
+        process.send_signal(number)
+        assert (process.wait(60), process.stderr.read()) == (128 + number, "")
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_unknown_tool_is_an_error():

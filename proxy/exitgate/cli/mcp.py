@@ -33,9 +33,9 @@ def mcp(
     for name in names.keys() - TOOLS:
         raise ExitgateError(f"--tools: there is no tool {name!r}: choose from {', '.join(TOOLS)}")
     try:
-        from exitgate.research.server import build
+        from exitgate.research.server import serve
     except ImportError:
         raise ExitgateError("the MCP server needs an extra: pip install 'exitgate[mcp]'") from None
     # Fetching nothing starts the gate, so a bad policy or a missing browser shows now.
     list(research.fetch(render=render))
-    build(research, names, render=render).run()
+    serve(research, names, render=render)

@@ -3,6 +3,7 @@
 import inspect
 import logging
 import os
+import signal
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -94,6 +95,8 @@ def researching(*groups: type[tuple[Any, ...]]) -> Callable[[Command], Command]:
             chosen["dns"] = chosen["dns"] or ()
             options.log_to_stderr()
             logging.getLogger("exitgate.research").setLevel(logging.INFO)
+            # Unwinding stops the browser and removes the gate's temporary files.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
             with Research(**chosen, model_key=os.environ.get("EXITGATE_MODEL_KEY", "").strip()) as research:
                 command(research, **values)
 

@@ -3,6 +3,11 @@
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+
+from exitgate.errors import ExitgateError
+
+CLOSED = "this Research object is closed: read its results inside the `with` block"
 
 
 class Loop:
@@ -15,7 +20,10 @@ class Loop:
         async def wait() -> T:
             return await work
 
-        return asyncio.run_coroutine_threadsafe(wait(), self._loop).result()
+        try:
+            return asyncio.run_coroutine_threadsafe(wait(), self._loop).result()
+        except CancelledError:
+            raise ExitgateError(CLOSED) from None
 
     def iterate[T](self, items: AsyncGenerator[T]) -> Iterator[T]:
         """The loop that first calls `anext` is the one that closes an abandoned generator."""
@@ -23,8 +31,11 @@ class Loop:
         async def step() -> T | None:
             return await anext(items, None)
 
-        while (item := self.run(step())) is not None:
+        while not self._loop.is_closed():
+            if (item := self.run(step())) is None:
+                return
             yield item
+        raise ExitgateError(CLOSED)
 
     def stop(self, closers: Iterable[Callable[[], Awaitable[None]]]) -> None:
         async def finish() -> None:

@@ -153,13 +153,17 @@ class Tools:
         return self._research.brief(*urls, question=question or None, render=self._render)
 
 
-def build(research: Research, names: Collection[str], *, render: bool = False) -> MCPServer:
+def serve(research: Research, names: Collection[str], *, render: bool = False) -> None:
+    """Answer on standard output until standard input ends."""
     server = MCPServer("exitgate", instructions=_INSTRUCTIONS, version=version("exitgate"), log_level=None)
     tools = Tools(research, render)
     hints = ToolAnnotations(read_only_hint=True, destructive_hint=False, open_world_hint=True)
     for name in names:
         server.add_tool(_explaining(getattr(tools, name)), annotations=hints)
-    return server
+    # The SDK cannot be interrupted while it waits for input, so signals are left a thread of their own.
+    thread = threading.Thread(target=server.run, name="exitgate mcp", daemon=True)
+    thread.start()
+    thread.join()
 
 
 def _explaining[**P, R](tool: Callable[P, R]) -> Callable[P, R]:

@@ -13,7 +13,7 @@ from exitgate.policy.document import DEFAULT_PROFILE
 from exitgate.research.access import Access, private_gate, running_gate
 from exitgate.research.client import Client
 from exitgate.research.endpoint import Endpoint
-from exitgate.research.loop import Loop
+from exitgate.research.loop import CLOSED, Loop
 from exitgate.research.web import PageLimits, Web
 
 
@@ -92,7 +92,7 @@ class Session:
     def _once[T](self, key: object, start: Callable[[], T]) -> T:
         with self._lock:
             if self._closed:
-                raise ExitgateError("this Research object is closed")
+                raise ExitgateError(CLOSED)
             if key not in self._started:
                 self._started[key] = start()
             started: T = self._started[key]
