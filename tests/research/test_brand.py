@@ -52,6 +52,10 @@ def test_structured_data_beats_the_title():
     assert identity("<script type=application/ld+json>{oops</script>").name == "Kettle"
 
 
+def test_an_address_is_no_name():
+    assert identity('<meta property=og:site_name content="https://kettle.test">').name == "Kettle"
+
+
 def test_every_field_is_bounded_and_inert():
     icons = "".join(f"<link rel=icon href=/{number}.png>" for number in range(99))
     styles = "".join(f"a{{color:#{number:06};font-family:F{number}}}" for number in range(99))

@@ -54,6 +54,11 @@ def test_a_seed_outside_its_scope_is_an_error():
         Space.around(SEED, ["other.test"])
 
 
+def test_a_bad_scope_is_named_as_such():
+    with pytest.raises(ExitgateError, match=r"^--scope"):
+        Space.around(SEED, ["{host: ok.test, deliver: text}"])
+
+
 def test_a_site_is_crawled_whole_each_page_once_and_under_a_grant(world):
     world.site.routes |= {
         "/docs/": linking("a", "b/?utm=1", "b", "missing", "/blog/", world.other.url("other.test")),

@@ -32,9 +32,9 @@ def load_policy(
     return Loader(path, allow, with_secrets=with_secrets, observe=observe).load()
 
 
-def parse_rule[M: BaseModel](text: str, model: type[M]) -> M:
+def parse_rule[M: BaseModel](text: str, model: type[M], option: str = "--allow") -> M:
     """Read a rule from the command line: its short form, or inline YAML."""
-    name = f"--allow {text[:80]!r}"
+    name = f"{option} {text[:80]!r}"
     inline = text.lstrip().startswith(("{", '"', "'")) or ": " in text
     source = Source(text if inline else "", name, numbered=False)
     if not inline:

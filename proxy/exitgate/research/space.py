@@ -55,7 +55,7 @@ class Space:
         except Failure as failure:
             raise ExitgateError(failure.message) from None
         defaults = {"query": "any" if "*" in query else list(query) or "none"}
-        spelled = [parse_rule(rule, Scope).spelled() for rule in scope] or [_folder_of(seed)]
+        spelled = [parse_rule(rule, Scope, "--scope").spelled() for rule in scope] or [_folder_of(seed)]
         try:
             rules = [Scope.model_validate(defaults | rule | {"methods": ["GET"]}) for rule in spelled]
         except ValidationError:

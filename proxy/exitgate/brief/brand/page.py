@@ -39,6 +39,7 @@ def read_brand(
     }
     owners = list(_owners(document))
     names = [meta.get("og:site_name"), *(owner.get("name") for owner in owners), meta.get("application-name")]
+    names = [name for name in names if "://" not in str(name)]
     descriptions = [meta.get("description"), meta.get("og:description")]
     logos = [*(_address(owner.get("logo")) for owner in owners), meta.get("og:logo"), *_logos(document)]
     linked = _links(document, {"stylesheet"})

@@ -23,7 +23,7 @@ _BRAND_VARIABLE = re.compile(r"--.*(?:brand|primary|accent|secondary|theme)")
 _AFTER_FONT_SIZE = re.compile(r"[\d.](?:px|r?em|pt|%)(?:\s*/\s*\S+)?\s+(.+)")
 _NOT_A_CHOICE = re.compile(
     r"(?:sans-)?serif|monospace|cursive|fantasy|system-ui|ui-.*|BlinkMacSystemFont|inherit|initial|unset|"
-    r"revert|.*(?:icon|awesome|emoji|symbol).*",
+    r"revert|.*(?:icon|awesome|fontello|emoji|symbol).*",
     re.IGNORECASE,
 )
 
