@@ -14,6 +14,7 @@ from exitgate.audit.writer import RequestLog
 from exitgate.config.keys import read_ca, read_signing_key
 from exitgate.config.settings import Settings
 from exitgate.launch.messages import Ready, Reloaded, Restarted, Rulebook, Start
+from exitgate.net.descriptors import share_of_descriptors
 from exitgate.net.own import OwnAddresses
 from exitgate.net.resolver import Resolver
 from exitgate.store import open_captures, open_ledger
@@ -55,8 +56,10 @@ class GateProcess:
         )
         self._identity = Identity(self._gate)
         hooks = Hooks(addons(self._gate, self._identity))
-        outbound = Outbound(hooks, OriginTls(settings.upstream_ca), settings.upstream_proxy)
-        self._server = Server(outbound, Leaves(*read_ca(state)), _capacity(settings))
+        capacity = _capacity(settings)  # First, since it raises the limit that is shared out below.
+        tls = OriginTls(settings.upstream_ca)
+        outbound = Outbound(hooks, tls, settings.upstream_proxy, scarce_above=share_of_descriptors(1024))
+        self._server = Server(outbound, Leaves(*read_ca(state)), capacity)
         self._adopt(start.rulebook)
 
     async def run(self, listener: socket.socket) -> None:

@@ -71,7 +71,7 @@ def test_silence_is_a_failure_that_is_not_remembered(names, resolve, monkeypatch
 
 
 def test_one_client_cannot_have_endless_lookups_under_way(resolve, monkeypatch):
-    monkeypatch.setattr(resolver, "MAX_PENDING_PER_CLIENT", 2)
+    monkeypatch.setattr(resolver, "MAX_PENDING", 8)
 
     assert resolve("1.ok.test", "2.ok.test", "3.ok.test") == [["127.0.0.1"], ["127.0.0.1"], "OVERLOADED"]
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import math
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from time import monotonic
 from mitmproxy.proxy.layers.http import _events as wire_events
 
 from exitgate.config.settings import ParentProxy
+from exitgate.net.descriptors import lacks_descriptors
 from exitgate.net.dialer import dial
 from exitgate.policy.addresses import Address
 from exitgate.policy.codes import Code, Refusal
@@ -24,8 +24,7 @@ from exitgate_addons.flow import Flow
 
 KEEP_IDLE_SECONDS = 60
 MAX_KEPT = 32
-"""For one client connection. Beyond its first, it keeps none once the process has SCARCE_ABOVE in all."""
-SCARCE_ABOVE = 1024
+"""For one client connection."""
 
 
 class OriginFailed(Refusal):
@@ -44,6 +43,8 @@ class Outbound:
     hooks: Hooks
     tls: OriginTls
     parent: ParentProxy | None
+    scarce_above: int
+    """Once this many links are open, a client connection keeps only one."""
     open_links: int = 0
 
     @contextlib.asynccontextmanager
@@ -57,8 +58,8 @@ class Outbound:
             message = f"No connection to {flow.target.authority} within {format_duration(seconds)}."
             raise Refusal(Code.TIMEOUT, message) from None
         except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE):
-                raise Refusal(Code.OVERLOADED, "The gate is out of sockets.", retry_after=1) from None
+            if lacks_descriptors(error):
+                raise
             raise Refusal(
                 Code.UPSTREAM_FAILED, f"Cannot connect to {flow.target.authority}.", detail=str(error)
             ) from None
@@ -102,8 +103,8 @@ class OriginLink(Link):
     def release(self, stream: Stream) -> None:
         if isinstance(self.layer, layers.Http2Client):
             stream.send(wire_events.RequestProtocolError(stream.id, "", wire_events.ErrorCode.CANCEL))
-        elif self.layer.stream_id is not None and not self.finished:
-            self.wire.abort()  # The exchange is unfinished, and the origin must not take it for whole.
+        elif self.layer.stream_id is not None and not (self.finished and stream.ends):
+            self.wire.abort()  # The origin must neither take the exchange for whole nor go on sending.
         super().release(stream)
 
     def idle(self) -> None:
@@ -177,7 +178,8 @@ class Origins:
         stream.link.release(stream)
         if len(self._links) > 1:
             idle = [link for link in self._links if not link.streams and not link.wire.closing]
-            for link in idle[: -(1 if self._outbound.open_links > SCARCE_ABOVE else MAX_KEPT)]:
+            scarce = self._outbound.open_links > self._outbound.scarce_above
+            for link in idle[: -(1 if scarce else MAX_KEPT)]:
                 link.wire.close()
 
     def _forget(self, link: OriginLink) -> None:

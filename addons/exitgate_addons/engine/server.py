@@ -13,6 +13,7 @@ from functools import lru_cache
 from time import monotonic
 
 from exitgate.audit import metrics
+from exitgate.net.descriptors import lacks_descriptors, out_of_descriptors
 from exitgate.policy.addresses import Address, unmapped
 from exitgate.policy.codes import Code, Refusal
 from exitgate.store.errors import StoreUnavailable
@@ -190,6 +191,8 @@ class Server:
             failure = Refusal(
                 Code.STORE_UNAVAILABLE, "The gate's store is down.", detail=str(failure), retry_after=2
             )
+        elif lacks_descriptors(failure):
+            failure = out_of_descriptors()
         elif not isinstance(failure, Refusal | ClientLeft):
             # The exception's message is left out: it could quote a secret.
             where = "".join(traceback.format_tb(failure.__traceback__))

@@ -86,10 +86,11 @@ class OriginTls:
 
     async def handshake(self, wire: Wire, host: Host, offer_h2: bool) -> bool:
         """Return true if the origin chose HTTP/2."""
+        context = self._context  # If the roots cannot be read, that is no fault of the origin's.
 
         def wrap(incoming: ssl.MemoryBIO, outgoing: ssl.MemoryBIO) -> ssl.SSLObject:
-            self._context.set_alpn_protocols(["h2", "http/1.1"] if offer_h2 else ["http/1.1"])
-            return self._context.wrap_bio(incoming, outgoing, server_hostname=host.name)
+            context.set_alpn_protocols(["h2", "http/1.1"] if offer_h2 else ["http/1.1"])
+            return context.wrap_bio(incoming, outgoing, server_hostname=host.name)
 
         try:
             return (await wire.start_tls(wrap)).selected_alpn_protocol() == "h2"

@@ -8,13 +8,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import dns.asyncbackend
 import dns.asyncresolver
 import dns.exception
 import dns.name
 import dns.nameserver
+import dns.rdata
 import dns.resolver
 
 from exitgate.config.settings import Endpoint
+from exitgate.net.descriptors import lacks_descriptors, out_of_descriptors, share_of_descriptors
 from exitgate.policy.addresses import Address, unmapped
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.names import Host
@@ -24,12 +27,17 @@ MAX_TTL = 300
 NEGATIVE_TTL = 2
 MAX_ALIASES = 8
 MAX_PENDING = 1024
-MAX_PENDING_PER_CLIENT = 256
+CLIENT_SHARE = 0.25
 TIMEOUT = 5.0
 STRAGGLER_TIMEOUT = 1.0
 """How long one family's addresses wait for the other's. Some servers never answer AAAA queries."""
 
 _HOSTS_FILE = Path("/etc/hosts")
+
+# dnspython would import these on first use, which fails a look-up when no descriptor is free.
+dns.asyncbackend.get_backend("asyncio")
+dns.rdata.from_text("IN", "A", "127.0.0.1")
+dns.rdata.from_text("IN", "AAAA", "::1")
 
 
 class _Answer(NamedTuple):
@@ -57,6 +65,7 @@ class Resolver:
         self._cache: OrderedDict[str, tuple[float, tuple[Address, ...]]] = OrderedDict()
         self._pending: dict[str, asyncio.Task[tuple[Address, ...] | None]] = {}
         self._askers: Counter[str] = Counter()
+        self._starved_at = 0.0
 
     def _use_system_settings(self) -> None:
         try:
@@ -75,17 +84,20 @@ class Resolver:
             return self._fixed[name]
         expires, cached = self._cache.get(name, (0, ()))
         addresses: tuple[Address, ...] | None = cached
-        if expires > time.monotonic():
+        if expires > (asked_at := time.monotonic()):
             self._observe("cached", 0)
         else:
             addresses = await asyncio.shield(self._pending.get(name) or self._start(name, client))
+        if addresses is None and self._starved_at >= asked_at:
+            raise out_of_descriptors()
         if not addresses:
             problem = "has no address" if addresses is not None else "could not be looked up"
             raise Refusal(Code.DNS_FAILED, f"{name} {problem}.")
         return addresses
 
     def _start(self, name: str, client: str) -> asyncio.Task[tuple[Address, ...] | None]:
-        if len(self._pending) >= MAX_PENDING or self._askers[client] >= MAX_PENDING_PER_CLIENT:
+        room = share_of_descriptors(MAX_PENDING)  # A look-up's sockets outlive a client that leaves.
+        if len(self._pending) >= room or self._askers[client] >= room * CLIENT_SHARE:
             raise Refusal(Code.OVERLOADED, "Too many names are being looked up.", retry_after=1)
         self._askers[client] += 1
         task = self._pending[name] = asyncio.create_task(self._look_up(name, client))
@@ -135,6 +147,9 @@ class Resolver:
                     name = answer.canonical_name  # The server gave an alias and left the rest to us.
         except dns.resolver.NXDOMAIN:
             return _Answer((), NEGATIVE_TTL)
+        except dns.resolver.NoNameservers as failure:
+            if any(lacks_descriptors(cause) for *_, cause, _ in failure.kwargs["errors"]):
+                self._starved_at = time.monotonic()
         except (dns.exception.DNSException, OSError):
             pass
         return None
