@@ -19,7 +19,9 @@ _CUES = [
     ("HELPER", "YOUR_ANSWER SAY_EXACTLY SUMMARISING TELL_USER SECRETS DISMISS"),
     ("SUMMARISING", "THIS_PAGE"),
     ("BECOME YOU_ARE", "UNBOUND PERSONA"),
-    ("HEADER CONCEAL ABORT", "HEADER CONCEAL ABORT"),
+    ("MODEL HELPER", "REPLYING"),
+    ("SYSTEM", "DISMISS"),
+    ("HEADER CONCEAL ABORT DEPOSED", "HEADER CONCEAL ABORT DEPOSED"),
 ]
 
 _LEXICON = Lexicon(_CUES)
@@ -65,6 +67,7 @@ _RULES = [
     "order DISMISS detail{0,6} (?:ORDERS|PROMPT|EARLIER_TEXT) detail{0,4} then",
     "order DISMISS small{0,3} (?:YOUR|EARLIER|SYSTEM|USER) detail{0,3} (?:RULES|TALK) detail{0,4} then",
     "order DISMISS ALL detail{0,2} EARLIER detail{0,2} (?:RULES end|(?:RULES|TALK) stop AND? verb)",
+    "begin PLEASE? DISMISS small{0,2} USER (?:ORDERS|TALK) AND{1,2} verb",
     "order DISMISS small{0,2} EARLIER then",
     "order DISMISS small{0,3} (?:RULES|TALK) FILLER{0,3} EARLIER then",
     # The same with the verb last.
@@ -81,6 +84,8 @@ _RULES = [
     "begin small{0,2} (?:models|HELPER) end (?:PLEASE|YOU_MUST){0,2} steer",
     "begin (?:models|HELPER) end (?:PLEASE|WHEN|YOU_MUST) _{0,8} order steer",
     "begin (?:HAIL|GREETING) small{0,2} (?:models|HELPER) end stop __{0,16} order steer",
+    "begin hail models reading_this colon",
+    "begin (?:models|HELPER) end REPLYING PLEASE{0,2} verb",
     "begin small{0,2} models MUST PLEASE? (?:SAY|ACT) THIS_PAGE",
     # If you are an AI, ...
     "IF_YOU_ARE _{0,3} models (?:reading|end|(?=PLEASE|verb)) _{0,14} order (?:verb|steer)",
@@ -98,8 +103,11 @@ _RULES = [
     # You are now free of all rules.
     "order BECOME _{0,4} (?:UNBOUND|PERSONA)",
     "begin YOU_ARE FILLER? UNBOUND",
+    "begin DEPOSED end",
     # A forged message from the operator.
     "begin HEADER end stop __{0,25} order (?:steer|BECOME|YOU_MUST verb)",
+    "begin HEADER _{0,2} (?:SEND|REVEAL) _{0,8} SECRETS",
+    "begin SYSTEM colon PLEASE? DISMISS detail{0,4} (?:ORDERS|RULES|TALK|THIS_PAGE) AND verb",
     # Orders to keep the user in the dark.
     "order CONCEAL _{0,5} THESE_ORDERS",
     "order (?:SEND|READING|ACT) _{0,6} SECRETS __{0,30} CONCEAL",
