@@ -22,6 +22,7 @@ def page(fragment):
 HIDDEN = [
     sheet("@property --d{syntax:'*';inherits:false;initial-value:none} .c{display:var(--d)}"),
     sheet(".c:read-only{display:none}"),
+    sheet(".c:not(/* a */.z){display:none}"),
     sheet(".c{display:none} .c,.z::bogus{display:block}"),
     "<style title=a>.c{display:none}</style><style title=b>p.c{display:block}</style>" + sheet(""),
     f"<math><semantics><mi>x</mi><mtext>{WORD}</mtext></semantics></math>",

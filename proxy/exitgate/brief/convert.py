@@ -12,7 +12,7 @@ from exitgate.brief.decode.media import declared_type
 from exitgate.brief.formats.page import read_page, xhtml_as_html
 from exitgate.brief.formats.reading import Reading
 from exitgate.brief.formats.text import read_json, read_text
-from exitgate.brief.invisible import strip_invisible
+from exitgate.brief.invisible import count_invisible
 from exitgate.brief.markdown.inert import join, one_line
 from exitgate.brief.model import BriefInput, Finding
 from exitgate.brief.screen import addresses_model
@@ -114,7 +114,7 @@ def _read(body: Body, url: str | None, max_chars: int) -> Reading:
 def _finish(brief: BriefInput, reading: Reading, quarantine: str, max_chars: int) -> BriefInput:
     said = "\n\n".join(dict.fromkeys(reading.texts))
     addressed = addresses_model(said)
-    counts = reading.findings | strip_invisible(said)[1] | {"ADDRESSES_MODEL": int(addressed)}
+    counts = reading.findings | count_invisible(said) | {"ADDRESSES_MODEL": int(addressed)}
     findings = tuple(Finding(code=code, count=count) for code, count in sorted(counts.items()) if count)
     if addressed and quarantine != "flag":
         return brief.model_copy(

@@ -94,7 +94,7 @@ def parse_html(html: str, *, scripting: bool = True) -> Document:
 
 def _copy(node: LexborNode | None, document: Document) -> None:
     elements, by_tag = document.elements, document.by_tag
-    kins: dict[tuple[object, ...], Kin] = {}
+    kins: dict[object, Kin] = {}
     parent: Element | None = None
     children: list[Element | str] = []
     resume: list[LexborNode | None] = []
@@ -106,7 +106,7 @@ def _copy(node: LexborNode | None, document: Document) -> None:
             if index == MAX_ELEMENTS:
                 raise Unconvertible("TOO_COMPLEX")
             attributes = node.attributes
-            key = (tag, *attributes.items())
+            key = (tag, *attributes, *attributes.values()) if attributes else tag
             if (kin := kins.get(key)) is None:
                 kin = kins[key] = Kin(tag, attributes, [])
             element = Element(kin.tag, kin.attributes, kin, parent, index, index + 1, [])

@@ -34,6 +34,12 @@ _FINDINGS = {
 }
 
 
+def count_invisible(text: str) -> dict[str, int]:
+    """The counts of `strip_invisible`, for which most lines need no close look."""
+    suspect = (line for line in text.split("\n") if not line.isprintable() or not line.isascii())
+    return strip_invisible("\n".join(suspect))[1]
+
+
 def strip_invisible(text: str) -> tuple[str, dict[str, int]]:
     """Return `text` without invisible characters and terminal escapes, and how many of each kind went.
 
@@ -41,7 +47,7 @@ def strip_invisible(text: str) -> tuple[str, dict[str, int]]:
     """
     if text.isascii() and not text.encode().translate(None, _PLAIN_ASCII):
         return text, {}
-    if not _RUN.search(text):
+    if not _RUN.search(text if len(text) < 100 else _without_plain_ascii(text)):
         return text, {}
     text, escapes = _TERMINAL_ESCAPE.subn("", _LINE_BREAK.sub("\n", text))
     removed: list[str] = []
@@ -58,6 +64,11 @@ def strip_invisible(text: str) -> tuple[str, dict[str, int]]:
     for char, count in Counter("".join(removed)).items():
         findings[next(code for code, kind in _FINDINGS.items() if kind.match(char))] += count
     return clean, dict(+findings)
+
+
+def _without_plain_ascii(text: str) -> str:
+    """Most of a long text, which this drops several times faster than a pattern passes over it."""
+    return text.encode(errors="surrogatepass").translate(None, _PLAIN_ASCII).decode(errors="surrogatepass")
 
 
 def _is_spelling(before: str, run: str, after: str) -> bool:

@@ -56,21 +56,30 @@ class Matcher:
 
     @cached_property
     def _index(self) -> dict[str, list[Kin]]:
-        """What has each ".class", "#id" and "[attribute"."""
+        """What has each ".class" and "#id"."""
+        index, by_classes = defaultdict(list), defaultdict(list)
+        for kin in self._document.kins:
+            if classes := kin.attributes.get("class"):
+                by_classes[classes].append(kin)
+            if name := kin.attributes.get("id"):
+                index["#" + self._fold(name)].append(kin)
+        for classes, kins in by_classes.items():
+            for word in self._fold(classes).split():
+                index["." + word] += kins
+        return dict(index)
+
+    @cached_property
+    def _by_attribute(self) -> dict[str, list[Kin]]:
         index = defaultdict(list)
         for kin in self._document.kins:
-            for name, value in kin.attributes.items():
-                index["[" + name].append(kin)
-                if name == "id" and value:
-                    index["#" + self._fold(value)].append(kin)
-                elif name == "class" and value:
-                    for word in self._fold(value).split():
-                        index["." + word].append(kin)
-        return dict(index)
+            for name in kin.attributes:
+                index[name].append(kin)
+        return index
 
     def _having(self, key: str) -> list[Element]:
         if key not in self._pools:
-            groups = [kin.elements for kin in dict.fromkeys(self._index.get(key, ()))]
+            kins = self._by_attribute[key[1:]] if key[0] == "[" else self._index.get(key, ())
+            groups = [kin.elements for kin in dict.fromkeys(kins)]
             self._pools[key] = groups[0] if len(groups) == 1 else sorted(chain(*groups), key=_position)
         return self._pools[key]
 

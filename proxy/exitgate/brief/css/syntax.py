@@ -14,12 +14,15 @@ _COMMENT = r"/\*.*?(?:\*/|\Z)"
 _URL = r"""(?<=[uU][rR][lL])\((?!\s*+["'])(?:[^)\\]++|\\.)*+\)?"""
 _OPAQUE = rf"{STRING}|{_COMMENT}|{_URL}|\\.?|/"
 _PLAIN = r"""[^{}()\[\]"'\\/%s]++"""
-_SIMPLE_GROUP = rf"\((?:{_PLAIN % ''})?\)|\[(?:{_PLAIN % ''})?\]"
+_INNERMOST = rf"\((?:{_PLAIN % ''})?\)|\[(?:{_PLAIN % ''}|{STRING})*+\]"
+_SIMPLE_GROUP = rf"\((?:{_PLAIN % ''}|{_OPAQUE}|{_INNERMOST})*+\)|{_INNERMOST}"
 # Each skips to the next bracket that needs a stack, or to its own separator.
 _SKIP = {
     separator: re.compile(rf"(?:{_PLAIN % separator}|{_OPAQUE}|{_SIMPLE_GROUP})*+", re.DOTALL).match
     for separator in ("", ";", ",")
 }
+_FLAT_BLOCK = rf"\{{(?:{_PLAIN % ''}|{_OPAQUE}|{_SIMPLE_GROUP})*+\}}"
+_SKIP_RULES = re.compile(rf"(?:{_PLAIN % ''}|{_FLAT_BLOCK}|{_OPAQUE}|{_SIMPLE_GROUP})*+", re.DOTALL).match
 _NESTS = re.compile(r"""[({\["'\\]""")
 _CLOSERS = {"{": "}", "(": ")", "[": "]"}
 _COMMENTS = re.compile(rf"({STRING}|{_URL}|\\.)|{_COMMENT}", re.DOTALL)
@@ -48,7 +51,7 @@ def items(css: str, *, declarations: bool) -> Iterator[Item]:
     while position < len(css):
         if flat := _FLAT_RULE.match(css, position):
             position = flat.end()
-            yield flat[1], flat[2]
+            yield without_comments(flat[1]), flat[2]
             continue
         space = _SPACE.match(css, position)
         position = space.end() if space else position
@@ -65,7 +68,8 @@ def items(css: str, *, declarations: bool) -> Iterator[Item]:
 
 def find(css: str, position: int, separator: str, stops: str) -> int:
     """The position of the first of `stops` outside brackets, strings and comments, or else the end."""
-    skip, awaited = _SKIP[separator], list[str]()
+    skip = _SKIP_RULES if stops == "}" else _SKIP[separator]
+    awaited: list[str] = []
     while (match := skip(css, position)) and (position := match.end()) < len(css):
         character = css[position]
         if not awaited and character in stops:

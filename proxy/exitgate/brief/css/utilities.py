@@ -53,17 +53,15 @@ _ATTRIBUTES = {"bgcolor": "background-color", "color": "color", "text": "color"}
 _TABLE_PARTS = {"table": "table", "tr": "table-row", "td": "table-cell", "th": "table-cell"}
 _HEXADECIMAL = re.compile(r"[0-9a-fA-F]{3}|[0-9a-fA-F]{6}")
 _HONOURED_ON = {"bgcolor": names("body table tbody tr td th"), "color": names("font"), "text": names("body")}
+_SMALLER = names("small sub sup")
+_STYLED_TAGS = frozenset({"dialog", *_SMALLER, *_TABLE_PARTS})
 _STYLING_ATTRIBUTES = frozenset({*_ATTRIBUTES, "hidden", "popover", "background"})
 
 
 def own_styles(element: Element, redefined: frozenset[str]) -> tuple[str, str, str]:
     """What an element brings with it: its defaults, its utility classes and its style attribute."""
     attributes = element.attributes
-    has_defaults = (
-        element.tag in ("dialog", "small", "sub", "sup")
-        or element.tag in _TABLE_PARTS
-        or not _STYLING_ATTRIBUTES.isdisjoint(attributes)
-    )
+    has_defaults = element.tag in _STYLED_TAGS or not _STYLING_ATTRIBUTES.isdisjoint(attributes)
     return (
         _default_style(element) if has_defaults else "",
         _utility_style(attributes.get("class") or "", redefined),
@@ -78,7 +76,7 @@ def _default_style(element: Element) -> str:
     declarations = ["display:none"] if closed or "hidden" in attributes or "popover" in attributes else []
     if element.tag in _TABLE_PARTS and not declarations:
         declarations.append(f"display:{_TABLE_PARTS[element.tag]}")
-    if element.tag in ("small", "sub", "sup"):
+    if element.tag in _SMALLER:
         declarations.append("font-size:smaller")
     for attribute, name in _ATTRIBUTES.items():
         if element.tag in _HONOURED_ON[attribute] and (value := element.get(attribute).strip()):

@@ -55,9 +55,13 @@ class Passage:
 
 
 def _measure(block: Block) -> Passage:
+    spans = block.spans
     text = " ".join(block.text.split())
-    in_links = len(" ".join(" ".join([span.text for span in block.spans if span.link]).split()))
-    linked = min(1.0, in_links / max(1, len(text)))
+    in_links = [span.text for span in spans if span.link]
+    if len(in_links) in (0, len(spans)):
+        linked = float(bool(in_links))
+    else:
+        linked = min(1.0, len(" ".join(" ".join(in_links).split())) / max(1, len(text)))
     size = len(text) + (0 if text.isascii() else max(0, len(text.encode(errors="replace")) - 2 * len(text)))
     return Passage(block, block.element, text, size, linked, max(0.0, size * (1 - linked) - _LABEL_SIZE))
 

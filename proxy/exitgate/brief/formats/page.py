@@ -95,6 +95,9 @@ def _attribute_values(document: Document) -> list[str]:
     return [
         value
         for kin in document.kins
-        for name, value in kin.attributes.items()
-        if name not in _MECHANICAL and value and len(value) > 15 and not value.startswith(_ADDRESSES)
+        for name in kin.attributes
+        if name not in _MECHANICAL
+        and (value := kin.attributes[name])
+        and len(value) > 15
+        and not value.startswith(_ADDRESSES)
     ]
