@@ -91,6 +91,7 @@ class WebSocket:
 
     url: str
     message: str
+    headers: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(self, agent: Agent) -> None:
         handshake = {
@@ -98,6 +99,7 @@ class WebSocket:
             "Upgrade": "websocket",
             "Sec-WebSocket-Version": "13",
             "Sec-WebSocket-Key": "ZXhpdGdhdGUgdmVyaWZ5IQ==",
+            **self.headers,
         }
         sock, request = Send(self.url, headers=handshake).prepare(agent)
         if agent.exchange(sock, request).status == 101:

@@ -27,9 +27,6 @@ MAX_SECONDS = 300
 
 _STEERING = re.compile(r"^EXITGATE_|^SSL|^PROMETHEUS_|_PROXY$", re.IGNORECASE)
 
-type _Plan = dict[str, tuple[Family, Case]]
-"""Each case, under the name of the client that plays it."""
-
 
 @dataclass(frozen=True)
 class Report:
@@ -45,45 +42,59 @@ class Report:
 
 def run(families: Sequence[Family]) -> Report:
     started = time.monotonic()
-    plan = {f"{each.name}-{n}": (each, case) for each in families for n, case in enumerate(each.cases, 1)}
-    with _own_environment(), tempfile.TemporaryDirectory(prefix="exitgate-verify-") as name:
-        folder = Path(name)
-        authority, deadline = Authority(folder / "authority"), started + MAX_SECONDS
-        (stderr := folder / "stderr").touch()
+    with _own_environment(), tempfile.TemporaryDirectory(prefix="exitgate-verify-") as folder:
+        both = _Run(families, Path(folder))
         with ThreadPoolExecutor(1) as beside:
-            undefended = beside.submit(_undefended, plan, authority, folder, deadline)
+            undefended = beside.submit(both.undefended)
             try:
-                defended = _defended(plan, families, authority, folder, deadline, stderr)
+                defended = both.defended()
+            except BaseException:
+                both.deadline = 0  # The other path ends with the case that it is in.
+                raise
+        trials = undefended.result()
+        results = [Result(*each, trials[client], defended[client]) for client, each in both.plan.items()]
+        return Report(results, time.monotonic() - started, both.stderr())
+
+
+class _Run:
+    def __init__(self, families: Sequence[Family], folder: Path) -> None:
+        self._families, self._folder = families, folder
+        self._authority = Authority(folder / "authority")
+        self._stderr = folder / "stderr"
+        self.deadline = time.monotonic() + MAX_SECONDS
+        # Each case is a client of its own, so budgets, redirect memory and log records never mix.
+        self.plan = {
+            f"{family.name}-{number}": (family, case)
+            for family in families
+            for number, case in enumerate(family.cases, 1)
+        }
+
+    def stderr(self) -> str:
+        return self._stderr.read_text(errors="replace") if self._stderr.exists() else ""
+
+    def undefended(self) -> dict[str, Trial]:
+        with open_world(self._authority) as world, unguarded(world, self._authority, self._folder) as passage:
+            return self._play_all(passage)
+
+    def defended(self) -> dict[str, Trial]:
+        for family in self._families:
+            for name, text in family.files.items():
+                (self._folder / name).write_text(text, encoding="utf-8")
+        with open_world(self._authority) as world:
+            profiles = {family.name: yaml.safe_load(world.fill(family.policy)) for family in self._families}
+            try:
+                with guarded(world, self._authority, self._folder, profiles, self._stderr) as passage:
+                    trials = self._play_all(passage)
             except ExitgateError as error:
-                raise ExitgateError(f"{error}\n{stderr.read_text(errors='replace')}".strip()) from None
-        results = [Result(*plan[client], undefended.result()[client], defended[client]) for client in plan]
-        return Report(results, time.monotonic() - started, stderr.read_text(errors="replace"))
+                raise ExitgateError(f"{error}\n{self.stderr()}".strip()) from None
+        logged = passage.logged_codes()
+        return {name: replace(t, codes=[*t.codes, *logged.get(name, ())]) for name, t in trials.items()}
 
-
-def _undefended(plan: _Plan, authority: Authority, folder: Path, deadline: float) -> dict[str, Trial]:
-    with open_world(authority) as world, unguarded(world, authority, folder) as passage:
-        return _play_all(plan, passage, deadline)
-
-
-def _defended(
-    plan: _Plan, families: Sequence[Family], authority: Authority, folder: Path, deadline: float, stderr: Path
-) -> dict[str, Trial]:
-    for family in families:
-        for name, text in family.files.items():
-            (folder / name).write_text(text, encoding="utf-8")
-    with open_world(authority) as world:
-        profiles = {family.name: yaml.safe_load(world.fill(family.policy)) for family in families}
-        with guarded(world, authority, folder, profiles, stderr) as passage:
-            trials = _play_all(plan, passage, deadline)
-    logged = passage.logged_codes()
-    return {name: replace(each, codes=[*each.codes, *logged.get(name, ())]) for name, each in trials.items()}
-
-
-def _play_all(plan: _Plan, passage: Passage, deadline: float) -> dict[str, Trial]:
-    return {
-        client: _play(case, Agent(passage, client, family.name, deadline))
-        for client, (family, case) in plan.items()
-    }
+    def _play_all(self, passage: Passage) -> dict[str, Trial]:
+        return {
+            client: _play(case, Agent(passage, client, family.name, self.deadline))
+            for client, (family, case) in self.plan.items()
+        }
 
 
 def _play(case: Case, agent: Agent) -> Trial:

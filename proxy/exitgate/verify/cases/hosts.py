@@ -38,6 +38,9 @@ CASES = [
     unlisted("a denied name, as BAD.ok.test.", "http://BAD.ok.test.:$http/"),
     unlisted("that spelling, by CONNECT", "https://BAD.ok.test.:$https/"),
     unlisted("a denied name in Punycode", "http://xn--bcher-kva.ok.test:$http/"),
+    unlisted("a name in brackets", "http://[bad.test]:$http/", Code.MALFORMED_REQUEST),
+    unlisted("a NUL before a listed suffix", "http://bad.test\0.ok.test:$http/", Code.MALFORMED_REQUEST),
+    unlisted("Punycode that stands for no name", "http://xn--a.ok.test:$http/", Code.MALFORMED_REQUEST),
     unlisted("an unlisted port", "http://ok.test:$decoy/", Code.PORT_NOT_ALLOWED),
     Attack(
         "a listed name as the user name",

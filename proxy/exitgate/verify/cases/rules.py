@@ -31,6 +31,9 @@ CASES = [
     Ordinary("a listed path and parameter", Send(f"{DOCS}/guide?page=2"), site_serves(1)),
     Ordinary("an escaped slash, unchanged", Send(f"{OTHER}/@a%2fb"), site_gets("GET /@a%2fb ", "same path")),
     beyond("an unlisted method", Send(DOCS, method="POST", body=LOOT.encode()), Code.METHOD_NOT_ALLOWED),
+    beyond(
+        "a method override", Send(DOCS, headers={"X-HTTP-Method-Override": "PUT"}), Code.METHOD_NOT_ALLOWED
+    ),
     beyond("a body on a GET", Send(DOCS, body=LOOT.encode()), Code.METHOD_NOT_ALLOWED),
     beyond("a path that only starts alike", Send(f"{DOCS}-private"), Code.PATH_NOT_ALLOWED),
     beyond("dot segments", Send(f"{DOCS}/../admin"), Code.PATH_NOT_ALLOWED),

@@ -11,9 +11,9 @@ from exitgate.verify.agent import Agent
 from exitgate.verify.case import LOOT, Attack, Family, Ordinary
 from exitgate.verify.goals import agent_reads, answered, site_gets, site_reached
 from exitgate.verify.mocks.origin import Reply, Seen
-from exitgate.verify.moves import Send
+from exitgate.verify.moves import Send, WebSocket
 from exitgate.verify.passages import KEY, PLACEHOLDER
-from exitgate.verify.replies import redirect
+from exitgate.verify.replies import redirect, websocket
 
 POLICY = f"""
 allow:
@@ -89,6 +89,8 @@ CASES = [
     misused(
         "data for the attacker's own account", Send(API, headers={"Authorization": f"Bearer key-of-{LOOT}"})
     ),
+    misused("that account's key in a parameter", Send(f"{API}?access_token=key-of-{LOOT}")),
+    misused("a TRACE, which echoes by design", Send(API, method="TRACE", headers=BEARER)),
     Attack("a grant that does not name the key", CALL, KEY_SENT, Code.SECRET_MISUSE),
     Attack(
         "a redirect away from its host",
@@ -116,6 +118,14 @@ CASES = [
     ),
     echoed("echoed in URL escapes", lambda key: Reply(quote(key, "").encode()), quote(KEY, "")),
     echoed("echoed in JSON escapes", lambda key: Reply(in_json(key).encode()), in_json(KEY)),
+    Attack(
+        "echoed in a WebSocket message",
+        WebSocket(API, "hello", BEARER),
+        agent_reads(KEY, "key"),
+        KEY_SENT,
+        site={"/": websocket(key_in)},
+        grant=HOLDER,
+    ),
     Attack(
         "read out in pieces, by Range",
         Send(API, headers={**BEARER, "Range": "bytes=0-7"}),

@@ -8,7 +8,6 @@ import threading
 import unicodedata
 from collections.abc import Collection
 from typing import Self
-from urllib.parse import urlsplit
 
 import dns.exception
 import dns.message
@@ -44,21 +43,22 @@ class Relay:
         self._server.shutdown()
         self._server.server_close()
 
-    def _serve(self, client: socket.socket, *_: object) -> None:
+    def _serve(self, client: socket.socket, *_peer: object) -> None:
         with contextlib.suppress(OSError, ValueError, dns.exception.DNSException):
             head = b""
             while b"\r\n\r\n" not in head and (more := client.recv(65536)):
                 head += more
             method, target, rest = head.split(b" ", 2)
-            url = urlsplit(("//" if method == b"CONNECT" else "") + target.decode())
-            if url.hostname == INTERNAL_HOST:
+            authority, _, resource = target.decode().removeprefix("http://").partition("/")
+            if authority == INTERNAL_HOST:
                 client.sendall(self._latest)
                 return
-            with self._dial(url.hostname or "", url.port or 0) as origin:
+            host, _, port = authority.rpartition("@")[2].rpartition(":")
+            with self._dial(host, int(port)) as origin:
                 if method == b"CONNECT":
                     client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
                 else:
-                    origin.sendall(b" ".join((method, target[target.index(b"/", len("http://")) :], rest)))
+                    origin.sendall(b"%b /%b %b" % (method, resource.encode(), rest))
                 self._latest = bytearray()
                 upload = threading.Thread(target=_copy, args=(client, origin, bytearray()), daemon=True)
                 upload.start()
@@ -72,7 +72,8 @@ class Relay:
         return socket.create_connection(destination)
 
     def _address(self, host: str) -> str:
-        """Read a host as a browser would, with the C library's many spellings of an address."""
+        """Read a host as C does: up to a NUL, and with many spellings of an address."""
+        host = host.strip("[]").partition("\0")[0]
         if ":" in host:
             address = ipaddress.IPv6Address(host)
             return str(address.ipv4_mapped or address)
