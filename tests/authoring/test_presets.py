@@ -30,7 +30,11 @@ CASES = {
         "https://us.aws.cdn.hf.co/abc": True,
         "https://someone.hf.space/": False,
     },
-    "openai": {"POST https://api.openai.com/v1/responses": True, "https://openai.com/": False},
+    "openai": {
+        "POST https://api.openai.com/v1/responses": True,
+        "POST https://eu.api.openai.com/v1/responses": True,
+        "https://openai.com/": False,
+    },
     "anthropic": {"POST https://api.anthropic.com/v1/messages": True, "http://api.anthropic.com/v1": False},
     "gemini": {
         "POST https://generativelanguage.googleapis.com/upload/v1beta/files": True,
