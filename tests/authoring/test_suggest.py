@@ -158,7 +158,7 @@ def test_the_given_policys_settings_are_kept(suggested):
     assert admits(policy, wiki["url"], address="10.1.1.1")
     assert [admits(policy, line) for line in lines] == [True, False]
     assert (policy.default.limits.redirects, policy.default.observe) == (2, False)
-    assert "idle.test: no request used it" in notes
+    assert "idle.test: it admitted no request" in notes
 
 
 def test_each_profile_gets_only_its_own_traffic(suggested):

@@ -11,6 +11,8 @@ import yaml
 
 from exitgate.verify.mocks.origin import Reply
 from tests.support.gate import clean_environment, exitgate, local
+from tests.support.policies import policy_from
+from tests.support.traffic import admits
 
 
 @pytest.fixture
@@ -52,6 +54,12 @@ def test_learn_names_the_option_that_opens_a_local_origin(learn, origin):
     assert rule == local("ok.test", origin, schemes=["http"], methods=["GET", "HEAD"]) | {
         "private_addresses": ["127.0.0.1/32"]
     }
+
+
+def test_learn_admits_a_redirect_that_was_not_followed(learn, origin):
+    origin.routes["/"] = Reply(status=302, headers={"Location": origin.url("other.test")})
+    learnt = learn("--allow", json.dumps(local("*.test", origin)), "--", "curl", "-sS", origin.url("ok.test"))
+    assert admits(policy_from(learnt.stdout), origin.url("other.test"), address="127.0.0.1")
 
 
 def test_replay_and_suggest_read_a_real_gates_log(serve, origin, tmp_path):

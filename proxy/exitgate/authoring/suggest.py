@@ -22,7 +22,7 @@ from exitgate.policy.addresses import Address, Reach, reach
 from exitgate.policy.codes import Code
 from exitgate.policy.decide import Request, rehearse, tunnels
 from exitgate.policy.document import DEFAULT_PROFILE, VERSION
-from exitgate.policy.model import Allow, Policy
+from exitgate.policy.model import Allow, Policy, Profile
 from exitgate.policy.names import Host
 from exitgate.policy.rules import AllowRule, Scope
 from exitgate.policy.target import INTERNAL_HOST, Target
@@ -163,8 +163,7 @@ class _Traffic:
 
     def _admit(self, profile: str, request: Request, address: Address | None, record: Record) -> None:
         target, refused = request.target, record["decision"] == "deny"
-        known = self._observing.get(profile, self._observing[DEFAULT_PROFILE])
-        verdict = rehearse(known, request, addresses=[address] if address else [])
+        verdict = rehearse(self._observer(profile), request, addresses=[address] if address else [])
         allow, listed = verdict.allow, verdict.decision == "allow"
         if by_a_deny_rule({"rule": verdict.rule}) or verdict.code is Code.PRIVATE_TERM:
             self._leave_out(target, f"refused by {verdict.rule}.")
@@ -228,9 +227,16 @@ class _Traffic:
         """A redirect is refused unless its target is allowed, even if the client never goes there."""
         for profile, target in self._pointed_at:
             seen = (profile, target.origin) in self._visited or target.origin in self._left_out
-            if profile in self._profiles and not seen:
-                key = _Key(target.host.name, False, True, target.origin, profile)
-                self._uses[key] = _Use(target, {}, "A redirect points here.", reads=True)
+            if profile not in self._profiles or seen:
+                continue
+            allow = rehearse(self._observer(profile), Request(target)).allow
+            self._applied.add(allow.label if allow else "")
+            if not (allow and allow.label.startswith("preset ")):
+                use = _Use(target, _kept(allow, target, listed=False), "A redirect points here.", reads=True)
+                self._uses[_Key(target.host.name, False, True, target.origin, profile)] = use
+
+    def _observer(self, profile: str) -> Profile:
+        return self._observing.get(profile, self._observing[DEFAULT_PROFILE])
 
     def _loads(self, remarked: Remarked) -> bool:
         try:
@@ -256,7 +262,7 @@ class _Traffic:
                 continue
             for allow in self._given.profiles[name].allow:
                 if allow.label not in self._applied and not allow.label.startswith("preset "):
-                    yield f"Left out {allow.label}: no request used it."
+                    yield f"Left out {allow.label}: it admitted no request."
 
 
 def _kept(allow: Allow | None, target: Target, listed: bool) -> Fields:
