@@ -11,7 +11,6 @@ from exitgate.audit.records import Record
 from exitgate.audit.stats import add_up, summarised_decisions
 from exitgate.authoring.advice import advise
 from exitgate.authoring.logged import refused_hop
-from exitgate.policy.codes import Code
 from exitgate.policy.model import Policy
 
 BUCKETS = 60
@@ -74,13 +73,15 @@ def _largest_groups(requests: Sequence[Record], *names: str) -> list[list[Record
 
 def _refused(requests: Sequence[Record], policy: Policy | None) -> list[Record]:
     # For a refused redirect, it is the destination that needs a rule.
-    refused = [refused_hop(r) or r for r in requests if r["decision"] in ("deny", "would_deny") and r["host"]]
-    redirects = {r["id"] for r in requests if r["code"] == Code.REDIRECT_NOT_ALLOWED}
+    hops = {r["id"]: hop for r in requests if (hop := refused_hop(r))}
+    refused = [
+        hops.get(r["id"], r) for r in requests if r["decision"] in ("deny", "would_deny") and r["host"]
+    ]
     return [
         {
             **{name: group[0][name] for name in ("host", "port", "code", "profile", "decision")},
             "count": len(group),
-            "redirects": sum(request["id"] in redirects for request in group),
+            "redirects": sum(request["id"] in hops for request in group),
             **advise(group, policy)._asdict(),
         }
         for group in _largest_groups(refused, "host", "port", "code", "profile")

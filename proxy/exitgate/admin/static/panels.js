@@ -88,7 +88,8 @@ function result(request) {
 }
 
 function destination(request) {
-  const [, scheme = "", host, rest] = /^(\w+:\/\/)?([^/?]*)(.*)$/s.exec(request.url ?? request.host ?? "");
+  if (!request.url && !request.host) return el("span.quiet", {}, "no valid URL");
+  const [, scheme = "", host, rest] = /^(\w+:\/\/)?([^/?]*)(.*)$/s.exec(request.url || request.host);
   return [el("span.quiet", {}, scheme === "https://" ? "" : scheme), host, el("span.quiet", {}, rest)];
 }
 
@@ -150,7 +151,7 @@ function drawRefused(groups, actions) {
         el("b.tally", {}, count(group.count)),
       ),
       group.rule && el("div.rule", {}, el("code", {}, `- ${group.rule}`), copyButton(key, `- ${group.rule}`)),
-      group.redirects > 0 && el("p.quiet", {}, `${count(group.redirects)} by a redirect, refused as REDIRECT_NOT_ALLOWED.`),
+      group.redirects > 0 && el("p.quiet", {}, `Redirects led here: ${count(group.redirects)}.`),
       group.note && el("p.quiet", {}, group.note),
       group.rule && profile && el("p.quiet", {}, `Under allow in ${profile}`),
     );
