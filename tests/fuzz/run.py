@@ -8,6 +8,8 @@ import argparse
 import importlib
 import logging
 import multiprocessing
+import random
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -16,9 +18,19 @@ TARGETS = sorted(path.stem for path in Path(__file__).with_name("targets").glob(
 MAX_INPUT_BYTES = 8192
 MAX_SECONDS_PER_INPUT = 10
 
+_TOKEN = re.compile(rb'"[^"]*"|[\w.%-]+')
+
 
 def load(name):
     return importlib.import_module(f"tests.fuzz.targets.{name}")
+
+
+def swap_a_token(data, words, rng):
+    """Changing single bytes seldom turns one well-formed value into another."""
+    if not (tokens := list(_TOKEN.finditer(data))):
+        return data
+    token = rng.choice(tokens)
+    return data[: token.start()] + rng.choice(words).encode() + data[token.end() :]
 
 
 def fuzz(name, seconds, folder):
@@ -32,7 +44,9 @@ def fuzz(name, seconds, folder):
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(target.SEEDS):
         (corpus / f"seed-{number}").write_bytes(seed)
-    escaped = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in target.WORDS)
+    escaped = (
+        "".join(f"\\x{byte:02x}" for byte in word.encode()) for word in target.WORDS if len(word) <= 64
+    )
     words.write_text("".join(f'"{word}"\n' for word in escaped))
     options = {
         "max_total_time": seconds,
@@ -41,9 +55,18 @@ def fuzz(name, seconds, folder):
         "dict": words,
         "artifact_prefix": folder / f"{name}-",
         "verbosity": 0,
+        "len_control": 0,
         "print_final_stats": 1,
     }
-    atheris.Setup([name, str(corpus), *(f"-{key}={value}" for key, value in options.items())], target.check)
+
+    def mutate(data, limit, seed):
+        rng = random.Random(seed)
+        if rng.random() < 0.5:
+            return swap_a_token(data, target.WORDS, rng)[:limit]
+        return atheris.Mutate(data, limit)
+
+    flags = (f"-{key}={value}" for key, value in options.items())
+    atheris.Setup([name, str(corpus), *flags], target.check, custom_mutator=mutate)
     atheris.Fuzz()
 
 

@@ -20,6 +20,7 @@ BASE = Target.parse("https://ok.test/a/b?q")
         ("ht\ttps://user@other.test?x", ["https://other.test/?x"]),
         ("/\\other.test", ["https://other.test/", "https://ok.test/\\other.test"]),
         ("https://other.test\\@ok.test/", ["https://other.test/@ok.test/", "https://ok.test/"]),
+        ("https:///other.test/", ["https://other.test/", "https://ok.test/other.test/"]),
         ("https:c", ["https://ok.test/a/c"]),
         ("https://%6fther.test/", ["https://other.test/"]),
     ],

@@ -22,8 +22,8 @@ def test_quantities_as_people_type_them():
 @pytest.mark.parametrize(
     ("parse", "text"),
     [
-        *((units.parse_size, text) for text in ("10M", "1,5MB", "-1", "inf", "", "1e3")),
-        *((units.parse_duration, text) for text in ("0s", "1 fortnight", "1:30")),
+        *((units.parse_size, text) for text in ("10M", "1,5MB", "-1", "inf", "", "1e3", "9" * 18 + "TiB")),
+        *((units.parse_duration, text) for text in ("0s", "0.1ms", "1 fortnight", "1:30")),
         *((units.parse_count, text) for text in ("1.000", "1,000", "5k")),
         *((units.parse_rate, text) for text in ("10", "0/s", "1/unlimited")),
     ],
@@ -38,3 +38,5 @@ def test_what_is_written_reads_back():
         assert units.parse_size(units.format_size(size)) == size
     for seconds in (0.25, 10, 90, 600, 86400, math.inf):
         assert units.parse_duration(units.format_duration(seconds)) == seconds
+    for rate in map(units.parse_rate, ("10/s", "1/250ms", "1000/30d")):
+        assert units.parse_rate(str(rate)) == rate

@@ -6,10 +6,10 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 import orjson
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from exitgate.audit.entry import fresh_id
 from exitgate.audit.filters import EVERYTHING, Filter
@@ -27,6 +27,8 @@ RUN_RECORDS = 25_000
 MAX_RUNS = 64
 _BOOKKEEPING = frozenset({"checkpoint", "file_opened", "file_closed"})
 
+type _Count = Annotated[int, Field(ge=0, lt=1 << 63)]
+
 
 class _Request(TypedDict):
     v: Literal[1]
@@ -38,7 +40,7 @@ class _Request(TypedDict):
     method: str | None
     url: str | None
     host: str | None
-    port: int | None
+    port: _Count | None
     address: str | None
     decision: str
     code: str | None
@@ -48,9 +50,9 @@ class _Request(TypedDict):
     grant: str | None
     secrets: list[str]
     redirected_from: str | None
-    status: int | None
-    bytes_up: int
-    bytes_down: int
+    status: _Count | None
+    bytes_up: _Count
+    bytes_down: _Count
     duration_ms: float | None
     detail: str | None
     writer: str
@@ -65,8 +67,8 @@ class _Summary(TypedDict):
     host: str | None
     decision: str
     code: str | None
-    bytes_up: int
-    bytes_down: int
+    bytes_up: _Count
+    bytes_down: _Count
 
 
 REQUEST_FIELDS = (*_Request.__annotations__, "finished")

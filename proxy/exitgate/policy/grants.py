@@ -11,7 +11,7 @@ from functools import cached_property
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from pydantic import ValidationError
+from pydantic import FiniteFloat, ValidationError
 
 from exitgate.policy.document import DEFAULT_PROFILE, Budget
 from exitgate.policy.fields import Many, Name, Section, Some
@@ -37,7 +37,7 @@ class Claims(Section):
     id: Name
     client: Name
     profile: Name = DEFAULT_PROFILE
-    expires: float
+    expires: FiniteFloat
     allow: Some[Scope] | None = None
     secrets: Many[Name] = ()
     budget: Budget | None = None

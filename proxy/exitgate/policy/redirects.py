@@ -17,6 +17,7 @@ MAX_CREDENTIALS = 256
 
 _CONTROLS_AND_SPACE = "".join(map(chr, range(0x21)))
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*):")
+_ABSOLUTE = re.compile(r"https?://[^/]", re.IGNORECASE | re.ASCII)
 _AUTHORITY = re.compile(r"[/\\]*([^/\\?#]*)(.*)", re.DOTALL)
 _CREDENTIAL_HEADER = re.compile(
     rb"auth|token|secret|passw|credential|signature|session|cookie|api-?key|-key$"
@@ -31,7 +32,7 @@ def resolve_location(base: Target, location: str) -> list[Target]:
     """
     location = re.sub(r"[\t\r\n]", "", location.strip(_CONTROLS_AND_SPACE))
     readings = [_as_browsers(base, location)]
-    if "\\" in location.partition("?")[0] or not location.lower().startswith(("http://", "https://")):
+    if "\\" in location.partition("?")[0] or not _ABSOLUTE.match(location):
         readings.append(Target.parse(urljoin(base.url, location)))
     return list(dict.fromkeys(readings))
 

@@ -4,6 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
+_LARGEST = 1 << 53  # Up to here a float holds every whole number.
 _QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*([a-z]*)")
 _BYTES = {"": 1, "b": 1, "byte": 1, "bytes": 1} | {
     prefix + suffix: base**power
@@ -28,7 +29,7 @@ class Rate(NamedTuple):
     seconds: float
 
     def __str__(self) -> str:
-        return f"{self.requests}/{self.seconds:g}s"
+        return f"{self.requests}/{_in_seconds(self.seconds)}"
 
 
 def _quantity(value: object, units: dict[str, int] | dict[str, float], example: str) -> float:
@@ -38,7 +39,9 @@ def _quantity(value: object, units: dict[str, int] | dict[str, float], example: 
     match = _QUANTITY.fullmatch(text)
     if not match or match[2] not in units:
         raise ValueError(f"cannot read {value!r}: write {example}")
-    return float(match[1]) * units[match[2]]
+    if (quantity := float(match[1]) * units[match[2]]) > _LARGEST:
+        raise ValueError(f"{value!r} is too large: write `unlimited`")
+    return quantity
 
 
 def parse_size(value: object) -> float:
@@ -49,9 +52,9 @@ def parse_size(value: object) -> float:
 def parse_duration(value: object) -> float:
     parts = re.split(r"(?<=[a-z])\s*(?=[0-9])", str(value).lower())  # 1h30m
     example = "a duration such as 500ms, 30s, 10m or 1h, or `unlimited`"
-    seconds = sum(_quantity(part, _SECONDS, example) for part in parts)
+    seconds = round(sum(_quantity(part, _SECONDS, example) for part in parts), 3)
     if seconds == 0:
-        raise ValueError("a duration must be above zero; for no limit, write `unlimited`")
+        raise ValueError("a duration must be above zero, 1ms at least; for no limit, write `unlimited`")
     return seconds
 
 
@@ -87,6 +90,10 @@ def format_duration(seconds: float) -> str:
     for unit in ("d", "h", "m"):
         if seconds % _SECONDS[unit] == 0:
             return f"{seconds // _SECONDS[unit]:.0f}{unit}"
+    return _in_seconds(seconds)
+
+
+def _in_seconds(seconds: float) -> str:
     return f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
 
 

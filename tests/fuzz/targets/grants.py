@@ -41,8 +41,7 @@ def check(data):
     text = data.decode(errors="surrogateescape")
     assert (verified(text) is not None) == (text == TOKEN)
 
-    signed = b"eg1." + encode(data)
-    if claims := verified((signed + b"." + encode(KEY.sign(signed))).decode()):
+    if claims := signed_and_verified(data):
         assert verified(grants.sign(claims, KEY)) == claims
         try:
             client = identify_grant(POLICY, claims, 1000, frozenset())
@@ -51,6 +50,11 @@ def check(data):
         assert claims.expires > 1000
         decide(client.profile, Request(Target.parse("https://ok.test/a")), client.space)
         assert not decide(client.profile, Request(Target.parse("https://bad.test/")), client.space).allow
+
+
+def signed_and_verified(terms):
+    signed = b"eg1." + encode(terms)
+    return verified((signed + b"." + encode(KEY.sign(signed))).decode())
 
 
 def verified(token):

@@ -31,7 +31,7 @@ SUMMARY = (
     b'"count":2,"first":"2026","last":"2026","decisions":{"deny":2},"codes":{"X":2},"hosts":{"h":2}}\n'
 )
 SEEDS = [FILE.read_bytes(), *FILE.read_bytes().splitlines(keepends=True), SUMMARY]
-WORDS = ["null", "[]", "{}", "true", "-1", "1e999", "9" * 60, "\\u001b", "\\ud800", '"event":', "\n"]
+WORDS = ["null", "[]", "{}", "true", "-1", "1e999", "9" * 400, '"\\u001b"', '"\\ud800"', '"event":', "\n"]
 
 
 def check(data):
