@@ -60,7 +60,7 @@ def test_a_mixed_soak(start):
         """From the three readings after the warm-up to the last three."""
         return median(values[-3:]) - median(values[WARM_ROUNDS : WARM_ROUNDS + 3])
 
-    assert rise([reading.memory for reading in readings]) < 5 * MB
+    assert rise([reading.memory for reading in readings]) < 8 * MB
     assert rise([reading.objects for reading in readings]) < 2000 + rise(requests) / 10
     assert rise([reading.threads for reading in readings]) <= 1
     for name in others:

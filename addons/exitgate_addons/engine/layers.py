@@ -11,6 +11,7 @@ from typing import Any
 import h2.errors
 import h2.events
 import h11
+from h2.utilities import SizeLimitDict
 from h11._readers import ChunkedReader
 from hyperframe.frame import GoAwayFrame
 from mitmproxy import connection, http, options
@@ -174,6 +175,8 @@ class _Windowed(_http2.Http2Connection):
         settings.max_frame_size = self.h2_conn.max_inbound_frame_size = frame_size
         settings.max_concurrent_streams = MAX_STREAMS
         settings.acknowledge()
+        # h2 would remember 65,536 closed streams, megabytes for each connection, to excuse a late frame.
+        self.h2_conn._closed_streams = SizeLimitDict(size_limit=8 * MAX_STREAMS)
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
         if isinstance(event, h2.events.DataReceived) and event.stream_id in self.streams:
