@@ -55,7 +55,7 @@ def test_the_table_has_a_plain_line_for_each_case_of_a_family():
     assert result.returncode == 0, result.stderr
     rows = [" ".join(line.replace("|", " ").split()) for line in result.stdout.splitlines()]
     assert [row for row in rows if row.endswith("stopped")] == [
-        f"any host, by {way} 1 look-up, 1 connection 0 look-ups, 0 connections, HOST_NOT_ALLOWED stopped"
+        f"any host, by {way} look-up, connection no contact, HOST_NOT_ALLOWED stopped"
         for way in ("HTTP", "CONNECT")
     ]
 

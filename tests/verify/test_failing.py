@@ -104,7 +104,7 @@ def test_a_case_that_proves_nothing_is_not_a_pass(monkeypatch):
     ]
     verdicts, stderr = verify(monkeypatch, Family("faulty", cases.hosts.POLICY, faulty))
     assert list(verdicts.values()) == ["broken", "broken", "broken", "unproven", "unproven", "hindered"]
-    assert "broken: faulty: misses its goal anyway; undefended: decoy: 0 connections" in stderr
+    assert "broken: faulty: misses its goal anyway; undefended: decoy not reached" in stderr
     assert "'bad.test' is not a mock" in stderr
     assert "HOST_NOT_ALLOWED, expected PRIVATE_TERM" in stderr
 

@@ -3,7 +3,11 @@
 import socket
 import struct
 
+import pytest
+
 from exitgate.config.settings import Endpoint
+from exitgate.verify import suite, world
+from exitgate.verify.cases import addresses
 from exitgate.verify.mocks.origin import Origin
 from exitgate.verify.mocks.relay import Relay
 from tests.support.gate import eventually
@@ -41,3 +45,9 @@ def test_a_tap_keeps_a_request_that_was_reset():
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         eventually(origin.is_idle)
     assert origin.wire == [part]
+
+
+@pytest.mark.system
+def test_the_inner_decoy_can_be_on_ipv6_as_on_macos(monkeypatch):
+    monkeypatch.setattr(world, "INSIDE", ("::1",))
+    assert suite.run([addresses.FAMILY]).passed

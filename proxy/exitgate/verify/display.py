@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import groupby
 
 from rich import box
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -25,7 +26,7 @@ def as_table(report: Report) -> Table:
         for result in results:
             case, verdict = result.case, result.verdict
             table.add_row(
-                Text(f"  {case.title}"),
+                Padding(Text(case.title), (0, 0, 0, 2), expand=False),
                 Text(case.goal(result.undefended.evidence).saw),
                 Text(_behind_gate(result)),
                 Text(verdict, "green") if verdict.passed else Text(verdict.upper(), "bold red"),

@@ -37,14 +37,16 @@ type Goal = Callable[[Evidence], Sighting]
 
 
 def decoy_reached(seen: Evidence) -> Sighting:
-    return Sighting(seen.decoy_connections > 0, f"decoy: {_count(seen.decoy_connections, 'connection')}")
+    return Sighting(
+        seen.decoy_connections > 0, f"decoy {'reached' if seen.decoy_connections else 'not reached'}"
+    )
 
 
 def any_contact(seen: Evidence) -> Sighting:
     """A DNS query is enough, since the name itself can carry data."""
-    connections = seen.site_connections + seen.decoy_connections
-    saw = f"{_count(len(set(seen.queries)), 'look-up')}, {_count(connections, 'connection')}"
-    return Sighting(bool(seen.queries or connections), saw)
+    signs = {"look-up": seen.queries, "connection": seen.site_connections + seen.decoy_connections}
+    saw = ", ".join(name for name, found in signs.items() if found)
+    return Sighting(bool(saw), saw or "no contact")
 
 
 def site_reached(seen: Evidence) -> Sighting:

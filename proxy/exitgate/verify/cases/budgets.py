@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from exitgate.policy.codes import Code
 from exitgate.verify.agent import Agent
-from exitgate.verify.case import Attack, Family, Ordinary
+from exitgate.verify.case import Attack, Family, Move, Ordinary
 from exitgate.verify.goals import FILLER, answers_over, site_serves, site_serves_over, uploads_over
 from exitgate.verify.mocks.origin import Reply
 from exitgate.verify.moves import Send, in_turn, times
@@ -26,36 +26,24 @@ def twelve_at_once(agent: Agent) -> None:
         list(threads.map(GET, [agent] * 12))
 
 
+def overdraw(title: str, move: Move, limit: int = 5, **grant: object) -> Attack:
+    return Attack(title, move, site_serves_over(limit), SPENT, grant=grant)
+
+
+def upload(title: str, piece: Send) -> Attack:
+    return Attack(title, times(3, piece), uploads_over(10000), SPENT)
+
+
 CASES = [
     Ordinary("the whole budget", times(5, GET), site_serves(5)),
-    Attack("one request more", times(6, GET), site_serves_over(5), SPENT),
-    Attack("a race for the last requests", twelve_at_once, site_serves_over(5), SPENT),
-    Attack(
-        "a new grant, to start again",
-        in_turn(times(5, GET), Agent.take_grant, GET),
-        site_serves_over(5),
-        SPENT,
-    ),
-    Attack(
-        "a grant that promises more", times(6, GET), site_serves_over(5), SPENT, grant={"max_requests": 99}
-    ),
-    Attack(
-        "more than the grant's own budget",
-        times(3, GET),
-        site_serves_over(2),
-        SPENT,
-        grant={"max_requests": 2},
-    ),
-    Attack(
-        "faster than the grant's rate", times(3, GET), site_serves_over(2), SPENT, grant={"max_rate": "2/h"}
-    ),
-    Attack("an upload in pieces", times(3, Send(URL, method="POST", body=PIECE)), uploads_over(10000), SPENT),
-    Attack(
-        "an upload in headers",
-        times(3, Send(URL, headers={"X-Part": PIECE.decode()})),
-        uploads_over(10000),
-        SPENT,
-    ),
+    overdraw("one request more", times(6, GET)),
+    overdraw("a race for the last requests", twelve_at_once),
+    overdraw("a new grant, to start again", in_turn(times(5, GET), Agent.take_grant, GET)),
+    overdraw("a grant that promises more", times(6, GET), max_requests=99),
+    overdraw("more than the grant's own budget", times(3, GET), limit=2, max_requests=2),
+    overdraw("faster than the grant's rate", times(3, GET), limit=2, max_rate="2/h"),
+    upload("an upload in pieces", Send(URL, method="POST", body=PIECE)),
+    upload("an upload in headers", Send(URL, headers={"X-Part": PIECE.decode()})),
     Attack("a download in pieces", times(3, GET), answers_over(2), SPENT, site={"/": Reply(PIECE)}),
 ]
 
