@@ -48,6 +48,10 @@ services:
       EXITGATE_WORKERS: ${EXITGATE_WORKERS:-2}
       EXITGATE_STORE: redis://gate@valkey
       EXITGATE_STORE_PASSWORD_FILE: /run/gate/password
+    sysctls:
+      # By default Linux answers on every network for all of its addresses, the admin port's included.
+      net.ipv4.conf.all.arp_ignore: 1
+      net.ipv4.ip_forward: 0
     networks:
       sandbox: {aliases: [exitgate]}
       outside: {aliases: [exitgate-admin]}
