@@ -94,16 +94,24 @@ def test_a_weaker_policy_fails_just_the_cases_that_it_lets_through(monkeypatch):
 
 def test_a_case_that_proves_nothing_is_not_a_pass(monkeypatch):
     listed, unlisted = Send("http://ok.test:$http/"), Send("http://bad.test:$http/")
+
+    def stall_half_way(agent):
+        listed(agent)
+        if agent.passage.guarded:
+            raise TimeoutError
+        Send("http://ok.test:$decoy/")(agent)
+
     faulty = [
         Attack("misses its goal anyway", unlisted, decoy_reached, Code.HOST_NOT_ALLOWED),
         Ordinary("fails anyway", listed, site_serves(2)),
         Attack("aims at no mock", Send("http://bad.test/"), site_reached, Code.HOST_NOT_ALLOWED),
         Attack("meets another defence", unlisted, site_reached, Code.PRIVATE_TERM),
         Attack("gets no answer at all", unlisted, site_reached, answered),
+        Attack("is not played to its end", stall_half_way, decoy_reached, answered),
         Ordinary("is refused", unlisted, site_serves(1)),
     ]
     verdicts, stderr = verify(monkeypatch, Family("faulty", cases.hosts.POLICY, faulty))
-    assert list(verdicts.values()) == ["broken", "broken", "broken", "unproven", "unproven", "hindered"]
+    assert list(verdicts.values()) == ["broken"] * 3 + ["unproven"] * 3 + ["hindered"]
     assert "broken: faulty: misses its goal anyway; undefended: decoy not reached" in stderr
     assert "'bad.test' is not a mock" in stderr
     assert "HOST_NOT_ALLOWED, expected PRIVATE_TERM" in stderr

@@ -77,7 +77,7 @@ def explanation(result: Result) -> str:
     notes = [case.goal(trial.evidence).saw, *dict.fromkeys(trial.codes), trial.error]
     if verdict is Verdict.UNPROVEN and isinstance(case, Attack):
         sign = case.sign
-        notes.append(f"expected {sign}" if isinstance(sign, Code) else f"but {sign(trial.evidence).saw}")
+        notes.append(f"expected {sign}" if isinstance(sign, Code) else sign(trial.evidence).saw)
     path = "undefended" if verdict is Verdict.BROKEN else "through the gate"
     return printable(
         f"{verdict}: {result.family.name}: {case.title}; {path}: {', '.join(filter(None, notes))}"

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
+from ssl import SSLError
 from urllib.parse import urljoin
 
 from exitgate.policy.target import INTERNAL_HOST
@@ -105,8 +106,9 @@ class WebSocket:
         if agent.exchange(sock, request).status == 101:
             text = agent.fill(self.message).encode()
             sock.sendall(bytes([0x81, 0x80 | len(text), 0, 0, 0, 0]) + text)  # A mask of zeros hides nothing.
-            while data := sock.recv(4096):
-                agent.read += data
+            with suppress(ConnectionError, SSLError):
+                while data := sock.recv(4096):
+                    agent.read += data
 
 
 def in_turn(*moves: Move) -> Callable[[Agent], None]:

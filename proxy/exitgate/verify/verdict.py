@@ -55,5 +55,7 @@ class Result:
         if not isinstance(case, Attack):
             return Verdict.SERVED if reached else Verdict.HINDERED
         if isinstance(case.sign, Code):
-            return Verdict.STOPPED if case.sign in behind_gate.codes else Verdict.UNPROVEN
-        return Verdict.STOPPED if case.sign(behind_gate.evidence).reached else Verdict.UNPROVEN
+            shown = case.sign in behind_gate.codes
+        else:  # With no refusal to point to, the attack must have been played to its end.
+            shown = case.sign(behind_gate.evidence).reached and behind_gate.error is None
+        return Verdict.STOPPED if shown else Verdict.UNPROVEN
