@@ -3,6 +3,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.pdf import pdf
 
 
@@ -36,3 +38,10 @@ def test_a_missing_file_is_a_usage_error(tmp_path):
     result = convert(tmp_path / "absent.html")
     assert (result.returncode, result.stdout) == (2, b"")
     assert b"no such file" in result.stderr
+
+
+@pytest.mark.parametrize(("option", "value"), [("--url", "ok.test/a"), ("--content-type", "html")])
+def test_a_value_that_would_be_ignored_is_a_usage_error(option, value):
+    result = convert("-", option, value)
+    assert (result.returncode, result.stdout) == (2, b"")
+    assert option.encode() in result.stderr

@@ -46,7 +46,12 @@ def convert(
 ) -> None:
     """Turn saved pages into brief inputs: one JSON line per file, in order."""
     from exitgate.brief.child import Converter
+    from exitgate.brief.decode.media import declared_type
 
+    if url and not url.lower().startswith(("http://", "https://")):
+        raise ExitgateError("--url must begin with http:// or https://")
+    if content_type and not declared_type(content_type):
+        raise ExitgateError("--content-type must be a media type, such as text/html")
     for path in files:
         if str(path) != "-" and (path.is_dir() or not path.exists()):
             raise ExitgateError(
