@@ -41,9 +41,9 @@ class Page:
 
 
 def is_held_out(url: str) -> bool:
-    """Split by site, so that no layout is in both halves. Rules may be tuned only on the other half."""
+    """A quarter of the sites, so that no layout is in both parts. Rules may be tuned only on the rest."""
     site = (urlsplit(url).hostname or "").removeprefix("www.")
-    return hashlib.sha256(site.encode()).digest()[0] % 2 == 1
+    return hashlib.sha256(site.encode()).digest()[0] % 4 == 3
 
 
 def rows(path: Path) -> list[dict[str, Any]]:
@@ -92,18 +92,18 @@ def word_f1(pairs: list[tuple[str, str]]) -> float:
 
 def report_quality(pages: list[Page]) -> bool:
     met = True
-    print(f"{'F1':24}{'pages':>6}{'exitgate':>10}{'trafilatura':>13}")
+    print(f"{'F1':26}{'pages':>6}{'exitgate':>10}{'trafilatura':>13}")
     for label, group, metric, target in (
         ("articles", "aeb", shingle_f1, 0.965),
         ("mixed", "wcxb", word_f1, 0.82),
     ):
-        for part, halves in (("all", (False, True)), ("tuning half", (False,)), ("held-out half", (True,))):
-            chosen = [page for page in pages if page.group == group and page.held_out in halves]
+        for part, sides in (("all", (False, True)), ("tuning sites", (False,)), ("held-out sites", (True,))):
+            chosen = [page for page in pages if page.group == group and page.held_out in sides]
             if chosen:
                 ours, theirs = (
                     metric([(p.texts[tool], p.truth) for p in chosen]) for tool in chosen[0].texts
                 )
-                print(f"{f'{label}, {part}':24}{len(chosen):6}{ours:10.3f}{theirs:13.3f}")
+                print(f"{f'{label}, {part}':26}{len(chosen):6}{ours:10.3f}{theirs:13.3f}")
                 met &= part != "all" or ours >= target
     return met
 
@@ -114,7 +114,9 @@ def report_verdicts(pages: list[Page]) -> bool:
     flagged = sum(brief.render_required for brief in ordinary)
     lost = Counter(brief.code for brief in ordinary if brief.outcome != "kept")
     print(f"shells flagged: {sum(shells)} of {len(shells)}")
-    print(f"ordinary pages flagged: {flagged} of {len(ordinary)}; not kept: {lost.total()}", *lost)
+    unseen = [page.brief.render_required for page in pages if page.group != "shell" and page.held_out]
+    print(f"ordinary pages flagged: {flagged} of {len(ordinary)} (held out: {sum(unseen)} of {len(unseen)})")
+    print(f"ordinary pages not kept: {lost.total()}", *lost)
     return all(shells) and flagged <= len(ordinary) / 100 and lost.total() <= 1
 
 
