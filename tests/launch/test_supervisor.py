@@ -97,6 +97,27 @@ def test_sigterm_lets_a_request_finish_and_accepts_no_more(serve, tls_origin):
     assert [record["status"] for record in gate.log()] == [200] * 3
 
 
+def test_a_draining_gate_sends_a_busy_http2_client_elsewhere(serve, tls_origin):
+    proceed = threading.Event()
+    tls_origin.routes["/slow"] = lambda _: proceed.wait(20) and Reply()
+    gate = serve({"allow": [local("ok.test", tls_origin)]}, "--drain-timeout", "60s")
+    client = raw.H2Client(gate, "ok.test", tls_origin.port)
+    slow = client.start("/slow")
+    eventually(lambda: tls_origin.requests)
+    gate.process.terminate()
+    eventually(lambda: refuses_connections(gate.port))
+
+    client.request("/late")
+    assert client.goaway
+    assert (client.goaway.error_code, client.goaway.last_stream_id) == (0, slow)
+    proceed.set()
+
+    assert gate.process.wait(20) == 0
+    assert [(record["url"], record["status"]) for record in gate.log()] == [
+        (tls_origin.url("ok.test", "/slow"), 200)
+    ]
+
+
 def test_what_outlasts_the_drain_is_cut_and_logged(serve, origin):
     origin.routes["/"] = lambda seen: raw.is_closed(seen.connection) and None
     gate = serve({"allow": [local("ok.test", origin)]})

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from time import monotonic
+from time import monotonic, time
 
+from hyperframe.frame import GoAwayFrame
 from mitmproxy import http
 from mitmproxy.net.http import http1
 from mitmproxy.proxy.layers.http import _events as wire_events
@@ -16,6 +17,9 @@ from exitgate_addons.engine.link import Link, Stream
 from exitgate_addons.engine.origins import Origins
 from exitgate_addons.engine.wire import HIGH_WATER, SLOW_READER_SECONDS, Wire
 from exitgate_addons.flow import ClientLeft, Flow
+
+HALF_CLOSE_SECONDS = 1
+"""A client that stops sending this soon after its last request still wants the answer. Later, it has left."""
 
 
 class ClientLink(Link):
@@ -41,18 +45,23 @@ class ClientLink(Link):
         self._serve = serve
         self._header_timeout = header_timeout
         self._close_after_response = False
+        self._last_stream_id = 0
         wire.deadline.set(monotonic() + header_timeout)
 
     def dispatch(self, event: HttpEvent) -> None:
-        if isinstance(event, wire_events.RequestHeaders):
+        if not isinstance(event, wire_events.RequestHeaders):
+            super().dispatch(event)
+        elif self.h2 and self._close_after_response and 0 < self._last_stream_id < event.stream_id:
+            # Only now, because some clients give up their requests in flight at any GOAWAY.
+            self.wire.write(GoAwayFrame(last_stream_id=self._last_stream_id).serialize())
+        else:
+            self._last_stream_id = event.stream_id
             stream = self.streams[event.stream_id] = Stream(self, event.stream_id)
             stream.head = event
             if isinstance(event, layers.Unreadable):
                 stream.failure = event.refusal
             self.wire.deadline.set(math.inf)
             self._serve(self, stream)
-        else:
-            super().dispatch(event)
 
     def received(self, data: bytes) -> None:
         super().received(data)
@@ -71,7 +80,7 @@ class ClientLink(Link):
 
     def overdue(self) -> None:
         if isinstance(self.layer, layers.Http2Server):
-            self.layer.h2_conn.close_connection()
+            self.layer.h2_conn.close_connection(last_stream_id=self._last_stream_id)
             self.wire.write(self.layer.h2_conn.data_to_send())
         elif self.unparsed and self.layer.request is None:
             self.run(self.layer.give_up(Code.TIMEOUT, "The request's head took too long to arrive."))
@@ -156,8 +165,21 @@ class ClientLink(Link):
         return self.wire
 
     def ended(self, orderly: bool) -> None:
-        super().ended(orderly)
-        self.origins.close()
+        if not (orderly and self._only_half_closed()):
+            super().ended(orderly)
+            self.origins.close()
+
+    def _only_half_closed(self) -> bool:
+        if not isinstance(self.layer, layers.Http1Server) or self.layer.state != self.layer.wait:
+            return False
+        request = self.layer.request
+        assert request is not None
+        return (
+            request.data.method != b"CONNECT"
+            and "upgrade" not in request.headers
+            and http1.connection_close(request.http_version, request.headers)
+            and time() - request.timestamp_start < HALF_CLOSE_SECONDS
+        )
 
     def failure_for(
         self, event: wire_events.RequestProtocolError | wire_events.ResponseProtocolError

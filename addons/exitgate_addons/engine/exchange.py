@@ -86,7 +86,9 @@ class Exchange:
             origin.ends -= 1
             self._client.ends -= 1
             flow.request_body = metered(flow, self._client, flow.up)
-        if not head.end_stream or head.response.status_code == 101:
+        # HTTP/2 may end these with an empty frame, and their Content-Length is not of this message.
+        bodiless = flow.asked.method == "HEAD" or head.response.status_code in (204, 304)
+        if head.response.status_code == 101 or not (head.end_stream or bodiless):
             flow.response_body = metered(flow, origin, flow.down)
 
     def _send(self, origin: Stream, body: Body | None) -> Coroutine[Any, Any, wire_events.ResponseHeaders]:
@@ -120,6 +122,9 @@ class Exchange:
                     await origin.drain()
             if upgraded:
                 origin.link.wire.close()
+                origin.deliver(
+                    wire_events.ResponseEndOfMessage(origin.id)
+                )  # We hung up, so it has not failed.
             else:
                 origin.send(wire_events.RequestEndOfMessage(origin.id))
                 self._replay = kept if size <= MAX_REPLAY_BYTES else None

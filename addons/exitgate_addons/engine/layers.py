@@ -24,9 +24,11 @@ from mitmproxy.proxy.layers.http._base import ReceiveHttp
 from mitmproxy.proxy.layers.http._events import (
     ErrorCode,
     RequestHeaders,
+    ResponseData,
     ResponseHeaders,
     ResponseProtocolError,
 )
+from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection, SendH2Data
 
 from exitgate.policy.codes import Code, Refusal
 from exitgate_addons.engine.heads import quickened
@@ -89,7 +91,10 @@ def _take_head(layer: _http1.Http1Connection) -> list[bytes] | None:
         pass  # RFC 9112, section 2.2: empty lines before a head are ignored.
     if waiting - (len(layer.buf) if lines else 0) > MAX_HEAD_BYTES:
         raise OverflowError
-    return list(map(bytes, lines)) if lines else None
+    if not lines:
+        return None
+    # mitmproxy knows `close` and `keep-alive` only in lower case.
+    return [bytes(line.lower() if line[:11].lower() == b"connection:" else line) for line in lines]
 
 
 def _read_request(lines: list[bytes]) -> http.Request:
@@ -163,13 +168,27 @@ class Http1Client(_http1.Http1Client):
             yield from self.state(event)
 
 
+class _PatientConnection(BufferedH2Connection):
+    """Waits out a window that a new setting has made negative (RFC 9113, section 6.9.2)."""
+
+    def send_data(self, stream_id: int, data: Any, end_stream: bool = False, pad_length: Any = None) -> None:
+        if len(data) <= self.max_outbound_frame_size and self.local_flow_control_window(stream_id) < 0:
+            self.stream_buffers[stream_id].append(SendH2Data(data, end_stream))
+        else:
+            super().send_data(stream_id, data, end_stream)
+
+
 class _Windowed(_http2.Http2Connection):
     """Gives each stream a small window, which only `acknowledge` reopens.
 
     mitmproxy opens 2 GiB and acknowledges on arrival, so a slow reader would make it hold a whole body.
+    Also lets requests in flight finish after a polite GOAWAY, which h2 takes for the end of them all.
     """
 
-    def limit(self, window: int, frame_size: int) -> None:
+    def mend(self, window: int, frame_size: int) -> None:
+        self.h2_conn.__class__ = _PatientConnection
+        self._abrupt_goaway = self.h2_conn._frame_dispatch_table[GoAwayFrame]
+        self.h2_conn._frame_dispatch_table[GoAwayFrame] = self._goaway
         settings = self.h2_conn.local_settings
         settings.initial_window_size = window
         settings.max_frame_size = self.h2_conn.max_inbound_frame_size = frame_size
@@ -177,6 +196,14 @@ class _Windowed(_http2.Http2Connection):
         settings.acknowledge()
         # h2 would remember 65,536 closed streams, megabytes for each connection, to excuse a late frame.
         self.h2_conn._closed_streams = SizeLimitDict(size_limit=8 * MAX_STREAMS)
+
+    def _goaway(self, frame: GoAwayFrame) -> Any:
+        if frame.error_code != h2.errors.ErrorCodes.NO_ERROR:
+            return self._abrupt_goaway(frame)
+        return [], self.peer_is_leaving(frame.last_stream_id)
+
+    def peer_is_leaving(self, last_stream_id: int) -> list[h2.events.Event]:
+        return []
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
         if isinstance(event, h2.events.DataReceived) and event.stream_id in self.streams:
@@ -198,17 +225,31 @@ class Http2Server(_Windowed, _http2.Http2Server):
 
     def __init__(self, context: Context) -> None:
         _http2.Http2Server.__init__(self, context)
-        self.limit(window=256 * 1024, frame_size=16384)
+        self.mend(window=256 * 1024, frame_size=16384)
         # A head a little over the limit gets its 431. One far over it ends the connection.
         self.h2_conn.decoder.max_header_list_size = 4 * MAX_HEAD_BYTES
         self._idle_frames = 0
         self._counting_until = 0.0
+        self._earned = 0
+
+    def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
+        if isinstance(event, ResponseData):
+            self._earn()
+        return super()._handle_event(event)
+
+    def _earn(self) -> None:
+        """Excuse one control frame: gRPC pings when data arrives, and browsers give requests a priority."""
+        self._earned = min(self._earned + 1, MAX_IDLE_FRAMES)
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
-        useful = isinstance(event, h2.events.RequestReceived | h2.events.StreamEnded) or (
+        useful = isinstance(event, h2.events.StreamEnded) or (
             isinstance(event, h2.events.DataReceived) and (event.data or event.stream_ended)
         )
-        if not useful:
+        if isinstance(event, h2.events.RequestReceived):
+            self._earn()
+        elif not useful and self._earned and not isinstance(event, h2.events.StreamReset):
+            self._earned -= 1
+        elif not useful:
             if monotonic() > self._counting_until:
                 self._idle_frames, self._counting_until = 0, monotonic() + 10
             self._idle_frames += 1
@@ -231,14 +272,10 @@ class Http2Server(_Windowed, _http2.Http2Server):
 
 
 class Http2Client(_Windowed, _http2.Http2Client):
-    """Also lets requests in flight finish after a polite GOAWAY, which h2 takes for the end of them all."""
-
     def __init__(self, context: Context) -> None:
         _http2.Http2Client.__init__(self, context)
-        self.limit(window=1024 * 1024, frame_size=128 * 1024)
+        self.mend(window=1024 * 1024, frame_size=128 * 1024)
         self.going_away = False
-        self._abrupt_goaway = self.h2_conn._frame_dispatch_table[GoAwayFrame]
-        self.h2_conn._frame_dispatch_table[GoAwayFrame] = self._goaway
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         # `next_stream_id` numbers the streams, in place of mitmproxy's table, which only ever grows.
@@ -253,10 +290,8 @@ class Http2Client(_Windowed, _http2.Http2Client):
         allowed = self.provisional_max_concurrency or self.h2_conn.remote_settings.max_concurrent_streams
         return not self.going_away and self.h2_conn.open_outbound_streams < allowed
 
-    def _goaway(self, frame: GoAwayFrame) -> Any:
-        if frame.error_code != h2.errors.ErrorCodes.NO_ERROR:
-            return self._abrupt_goaway(frame)
+    def peer_is_leaving(self, last_stream_id: int) -> list[h2.events.Event]:
         self.going_away = True
         refused = h2.errors.ErrorCodes.REFUSED_STREAM
-        unseen = [stream_id for stream_id in self.streams if stream_id > frame.last_stream_id]
-        return [], [h2.events.StreamReset(stream_id=stream_id, error_code=refused) for stream_id in unseen]
+        unseen = [stream_id for stream_id in self.streams if stream_id > last_stream_id]
+        return [h2.events.StreamReset(stream_id=stream_id, error_code=refused) for stream_id in unseen]

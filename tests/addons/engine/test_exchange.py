@@ -1,4 +1,5 @@
 import contextlib
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,7 @@ from hyperframe.frame import GoAwayFrame
 
 from exitgate.verify.mocks.origin import Reply
 from tests.support import raw
+from tests.support.echo import websocket_echo
 from tests.support.gate import eventually, local
 from tests.support.h2_origin import H2Origin
 
@@ -71,6 +73,17 @@ def test_responses_without_a_body_keep_the_connection(serve, origin):
     assert origin.connections == 1
 
 
+def test_an_http2_origin_may_end_a_head_response_with_an_empty_frame(serve, authority):
+    def answer(session, stream, *_):
+        session.reply(stream, [], headers=[("content-length", "500")])
+
+    with H2Origin(authority.server_context("ok.test"), answer) as origin:
+        gate = serve({"allow": [local("ok.test", origin)], "limits": {"response_bytes": 100}})
+        head = raw.H2Client(gate, "ok.test", origin.port).request(method="HEAD")
+
+    assert (head.headers[":status"], head.headers["content-length"], head.ended) == ("200", "500", True)
+
+
 def test_concurrent_http2_streams_use_an_http1_origin_side_by_side(serve, tls_origin):
     together = threading.Barrier(10, timeout=20)
     tls_origin.routes["*"] = lambda seen: (together.wait(), Reply(seen.path.encode()))[1]
@@ -94,6 +107,33 @@ def test_a_client_that_leaves_ends_the_origins_side(serve, origin):
 
     assert ended.wait(20)
     assert gate.record(detail="the client left")["status"] is None
+
+
+def test_a_client_may_stop_sending_after_its_last_request(serve, tls_origin):
+    """BusyBox's wget does this with an https URL."""
+    gate = serve({"allow": [local("ok.test", tls_origin)]})
+    sock = gate.connect()
+
+    sock.sendall(b"GET %s HTTP/1.1\r\nConnection: close\r\n\r\n" % tls_origin.url("ok.test").encode())
+    sock.shutdown(socket.SHUT_WR)
+
+    assert raw.read_response(sock).data == b"ok"
+    assert sock.recv(1) == b""
+
+
+def test_a_websocket_that_the_client_drops_is_not_the_origins_failure(serve):
+    with websocket_echo() as echo:
+        gate = serve({"allow": [local("ok.test", echo)]})
+        sock = gate.connect()
+        sock.sendall(
+            b"GET http://ok.test:%d/ HTTP/1.1\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+            b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: %s==\r\n\r\n" % (echo.port, b"A" * 22)
+        )
+        raw.read_until(sock, b"\r\n\r\n")
+        sock.close()
+
+        record = gate.record(kind="websocket")
+    assert (record["decision"], record["code"], record["status"]) == ("allow", None, 101)
 
 
 def test_a_reader_that_stalls_stops_the_origin(serve, origin, tls_origin, authority):

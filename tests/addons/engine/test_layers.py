@@ -45,7 +45,9 @@ def answering(kind):
     peer.initiate_connection()
     peer.send_headers(1, GET, end_stream=True)
     ours.receive(peer.data_to_send())
-    ours.handle(wire_events.ResponseHeaders(1, http.Response(b"HTTP/2.0", 200, b"", (), None, None, 0, 0), False))
+    ours.handle(
+        wire_events.ResponseHeaders(1, http.Response(b"HTTP/2.0", 200, b"", (), None, None, 0, 0), False)
+    )
     ours.sent, greeting = b"", ours.sent
     peer.receive_data(greeting)
     return ours, peer
