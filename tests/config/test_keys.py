@@ -48,3 +48,13 @@ def test_a_newer_state_folder_is_left_alone(tmp_path):
     with pytest.raises(ExitgateError, match="newer Exitgate"):
         keys.initialise(State(tmp_path))
     assert [path.name for path in tmp_path.iterdir()] == ["VERSION"]
+
+
+def test_a_key_in_the_certificates_file_is_not_handed_to_clients(tmp_path):
+    state = State(tmp_path)
+    keys.initialise(state)
+    state.ca_cert.write_bytes(state.ca_key.read_bytes() + state.ca_cert.read_bytes())
+
+    with pytest.raises(ExitgateError, match="holds a private key"):
+        keys.initialise(state)
+    assert "PRIVATE KEY" not in state.ca_bundle.read_text()

@@ -55,7 +55,12 @@ def _fill(state: State) -> bool:
             if not private.exists():
                 write_private_key(private, Ed25519PrivateKey.generate())
             write_file(public, public_pem(read_signing_key(private)))
-    bundle = trust.bundle(state.ca_cert.read_bytes())
+    certificates = state.ca_cert.read_bytes()
+    if b"PRIVATE KEY" in certificates:
+        raise ExitgateError(
+            f"{state.ca_cert} holds a private key, which clients would get: move it to ca.key"
+        )
+    bundle = trust.bundle(certificates)
     current = state.ca_bundle.exists() and state.ca_bundle.read_bytes() == bundle
     if not current and os.access(state.path, os.W_OK):
         write_file(state.java_trust_store, trust.java_trust_store(bundle))
