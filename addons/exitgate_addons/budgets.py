@@ -12,6 +12,9 @@ from exitgate_addons.flow import Flow
 from exitgate_addons.framing import head_size
 from exitgate_addons.gate import Gate
 
+PAUSES_FOR_A_PLACE = (0.005, 0.05, 0.25)
+"""A client has its last byte, and may ask another process, a moment before the store frees its place."""
+
 
 class Budgets:
     def __init__(self, gate: Gate) -> None:
@@ -41,14 +44,20 @@ class Budgets:
             return
         if places := {counter.key: counter.limit for counter in found if counter.kind == "concurrency"}:
             flow.metadata["lease"] = True
-            if not await self._ledger.hold(flow.entry.id, places):
-                raise Refusal(
-                    Code.BUDGET_EXHAUSTED, "Too many requests at once.", rule="budget", retry_after=1
-                )
+            await self._take_a_place(flow, places)
         await self._spend(
             found, {"requests": 1, "rate": 1, "upload_bytes": head_size(flow.request), "download_bytes": 0}
         )
         self._set_tolls(flow, found)
+
+    async def _take_a_place(self, flow: Flow, places: dict[str, int]) -> None:
+        pauses = iter(PAUSES_FOR_A_PLACE)
+        while not await self._ledger.hold(flow.entry.id, places):
+            if (pause := next(pauses, None)) is None:
+                raise Refusal(
+                    Code.BUDGET_EXHAUSTED, "Too many requests at once.", rule="budget", retry_after=1
+                )
+            await asyncio.sleep(pause)
 
     def _set_tolls(self, flow: Flow, found: list[Counter]) -> None:
         kinds = {counter.kind for counter in found}

@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from exitgate.verify.mocks.origin import Reply
+from tests.support import raw
 from tests.support.gate import eventually, local
 
 
@@ -79,3 +80,14 @@ def test_rate_and_concurrency(serve, origin, tls_origin):
         assert slow.result().text == "ok"
     client = gate.client(single)
     assert [client.get(origin.url("ok.test")).status_code for _ in range(20)] == [200] * 20
+
+
+def test_requests_in_turn_are_not_concurrent_whichever_process_takes_them(serve, origin):
+    origin.routes["/"] = Reply(b"x" * 300_000)
+    policy = {"allow": [local("ok.test", origin)], "budget": {"concurrency": 1}}
+    first = serve(policy)
+    sockets = [first.connect(), serve(policy, state=first.state).connect()]
+
+    answers = [raw.send(sock, f"GET {origin.url('ok.test')} HTTP/1.1\n\n") for sock in sockets * 50]
+
+    assert {answer.status for answer in answers} == {200}
