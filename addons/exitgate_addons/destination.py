@@ -86,6 +86,8 @@ def _wants_websocket(request: http.Request) -> bool:
 
 
 def _authority(text: bytes) -> tuple[Host, int | None]:
+    if b"@" in text:  # Not quoted, since the message goes to the log.
+        raise Refusal(Code.MALFORMED_REQUEST, "The URL has a user name: send credentials in a header.")
     try:
         return parse_authority(_text(text))
     except ValueError as error:

@@ -21,7 +21,8 @@ class Rules:
                 method = value.decode("latin-1").strip().upper()
                 if not method.isalpha() or method == "CONNECT":
                     raise Refusal(Code.MALFORMED_REQUEST, "The method override is not a method.")
-                decide(client.profile, flow.asked._replace(method=method[:32]), client.space).enforce()
+                meant = flow.asked._replace(method=method[:32], has_body=False)  # The body has passed above.
+                decide(client.profile, meant, client.space).enforce()
 
     def recheck(self, flow: Flow) -> None:
         if flow.inspected_connect:

@@ -89,3 +89,13 @@ def test_other_protocols_go_nowhere(serve, origin, names):
         == "MALFORMED_REQUEST"
     )
     assert (origin.connections, names.queries) == (0, [])
+
+
+def test_a_password_in_the_url_is_refused_and_not_logged(serve, origin):
+    """GNU Wget sends such a URL as it was given."""
+    gate = serve({"allow": [local("ok.test", origin)]})
+
+    response = raw.send(gate.connect(), f"GET {origin.url('me:hunter2@ok.test')} HTTP/1.1\n\n")
+
+    assert response.refusal == "MALFORMED_REQUEST"
+    assert "hunter2" not in str(gate.record(code="MALFORMED_REQUEST"))

@@ -43,6 +43,8 @@ def test_a_location_that_would_be_refused_never_reaches_the_client(serve, origin
 
     tls_origin.routes["/a/download"] = redirect("https://cdn.bad.test/file")
     assert "cdn.bad.test" in client.get(tls_origin.url("ok.test", "/a/download")).json()["message"]
+    tls_origin.routes["/a/download"] = redirect(origin.url("ok.test", "/a"))
+    assert "from https to http" in client.get(tls_origin.url("ok.test", "/a/download")).json()["message"]
     tls_origin.routes["/a/download"] = redirect("https://127.9.9.9/file")
     assert "127.9" not in client.get(tls_origin.url("ok.test", "/a/download")).text
 

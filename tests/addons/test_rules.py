@@ -84,3 +84,12 @@ def test_the_gate_answers_for_itself_and_keeps_internal_ranges_back(serve, origi
     assert policy["deny"] == [{"host": "bad.test"}]
     assert code(client.post("http://exitgate.internal/policy")) == "METHOD_NOT_ALLOWED"
     assert client.get("http://exitgate.internal/briefs/none").status_code == 404
+
+
+def test_a_post_may_stand_in_for_a_long_get(serve, origin):
+    client = serve({"allow": [local("ok.test", origin, methods=["GET", "POST"])]}).client()
+
+    def post(meaning):
+        return client.post(origin.url("ok.test"), content=b"q=1", headers={"X-HTTP-Method-Override": meaning})
+
+    assert [post("GET").status_code, post("DELETE").status_code] == [200, 403]
