@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 
 from mitmproxy import http
 
-from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.decide import decide_internal
 from exitgate.policy.identity import Client
 from exitgate.policy.rules import Match
 from exitgate.policy.target import INTERNAL_HOST
@@ -29,8 +29,7 @@ class Internal:
         return self._answer(flow) if flow.target.host.name == INTERNAL_HOST else None
 
     async def _answer(self, flow: Flow) -> None:
-        if flow.asked.method not in ("GET", "HEAD"):
-            raise Refusal(Code.METHOD_NOT_ALLOWED, f"{INTERNAL_HOST} is read-only.", rule="internal")
+        decide_internal(flow.client.profile, flow.asked).enforce()
         flow.entry.decision, flow.entry.rule = "allow", "internal"
         match flow.target.path.split("/")[1:]:
             case ["ca.pem"]:

@@ -18,6 +18,10 @@ def test_help_lists_every_command():
     ("arguments", "status", "code"),
     [
         (["ok.test"], 0, None),
+        (["ok.test/?next=https://a.test"], 0, None),
+        (["http://exitgate.internal/policy"], 0, None),
+        (["http://exitgate.internal/policy", "--method", "PUT"], 1, "METHOD_NOT_ALLOWED"),
+        (["a.test", "--method", "GET,HEAD"], 1, "MALFORMED_REQUEST"),
         (["https://ok.test/", "--method", "post"], 1, "METHOD_NOT_ALLOWED"),
         (["https://ok.test/", "--address", "100.64.0.9"], 1, "BLOCKED_ADDRESS"),
         (["http://0x0a000001/"], 1, "MALFORMED_REQUEST"),
@@ -88,7 +92,8 @@ def test_a_grant_is_checked_and_put_into_the_variables(tmp_path):
             ["grant", "--client", "a", "--allow", "{host: a.test, private_addresses: [10.0.0.0/8]}"],
             "unknown key",
         ),
-        (["revoke", "abc"], "no gate uses"),
+        (["revoke", "0123456789abcdef"], "no gate uses"),
+        (["revoke", "task-17"], "not a grant's id"),
     ],
 )
 def test_a_mistake_gets_one_clear_line(arguments, message, tmp_path):

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import re
 from typing import Annotated
 
 import typer
@@ -29,16 +30,22 @@ def check(
     """Explain the verdict on a URL without opening a socket. Exits with 1 if it would be refused."""
     from exitgate.cli.asker import claims_of, client_for
     from exitgate.config.load import load_policy
-    from exitgate.policy.decide import Request, Verdict, rehearse
-    from exitgate.policy.target import Target
+    from exitgate.policy.decide import Request, Verdict, decide_internal, rehearse
+    from exitgate.policy.fields import METHOD
+    from exitgate.policy.target import INTERNAL_HOST, Target
 
     loaded = load_policy(policy, options.allow_rules(allow))
     addresses = [_address(text) for text in address or ()]
-    url = url.strip() if "://" in url else f"https://{url.strip()}"
+    url = url.strip() if re.match(r"[^/?#]*://", url) else f"https://{url.strip()}"
     try:
         client = client_for(loaded, profile, claims_of(grant, options.state_at(state)))
         request = Request(Target.parse(url), method.upper(), websocket=url.lower().startswith("ws"))
-        verdict = rehearse(client.profile, request, client.space, addresses)
+        if not METHOD.fullmatch(request.method):
+            raise Refusal(Code.MALFORMED_REQUEST, "The method is not valid.")
+        if request.target.host.name == INTERNAL_HOST:
+            verdict = decide_internal(client.profile, request)
+        else:
+            verdict = rehearse(client.profile, request, client.space, addresses)
     except Refusal as refusal:
         verdict = Verdict(None, refusal)
     except ValueError as error:
@@ -60,7 +67,7 @@ def check(
         if verdict.rule:
             place = f" ({verdict.allow.where})" if verdict.allow and ":" in verdict.allow.where else ""
             print(printable(f"rule: {verdict.rule}{place}"))
-        if verdict.allow and not addresses and request.target.host.address is None:
+        if verdict.allow and verdict.rule != "internal" and not (addresses or request.target.host.address):
             options.say("The name's addresses are vetted when it is used. --address tries one now.")
     raise typer.Exit(0 if verdict.allow else 1)
 

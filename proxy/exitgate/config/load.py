@@ -168,6 +168,8 @@ class Loader:
 
     def _beside_policy(self, name: str) -> Path:
         assert self._path is not None
+        if "\0" in name:
+            raise PolicyError(f"{name!r} is not a file's name")
         return self._path.parent / os.path.expanduser(name)  # noqa: PTH111 (Path's raises on an unknown user)
 
     def _text(self, path: Path) -> str:

@@ -22,6 +22,8 @@ _HINTS = (
     (r"^ *\t", "indent with spaces, not tabs"),
     (r"\u00a0", "replace the no-break spaces with plain ones"),
     (r"[“”‘’]", "use straight quotes"),
+    (r"^```", "remove the Markdown fence"),
+    (r"(?:^|\s)//", "a comment starts with #"),
 )
 _PLAIN_WORDS = {
     "missing": "this key is required",
@@ -112,8 +114,9 @@ class Source:
         mark = getattr(error, "problem_mark", None)
         if mark is None:
             return PolicyError(f"{self._name}: holds a control character: save it as plain text")
-        line = "".join(text.split("\n")[mark.line : mark.line + 1])
-        hint = next((hint for pattern, hint in _HINTS if re.search(pattern, line)), None)
+        # The parser often notices a mistake one line late.
+        lines = text.split("\n")[max(mark.line - 1, 0) : mark.line + 1][::-1]
+        hint = next((hint for line in lines for pattern, hint in _HINTS if re.search(pattern, line)), None)
         fix = hint or "check the indentation, quotes and brackets up to this line"
         return PolicyError(
             f"{self._at(mark.line + 1)}: not valid YAML ({getattr(error, 'problem', '')}): {fix}"

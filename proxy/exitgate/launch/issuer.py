@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import os
+import re
 import secrets as randomness
 import time
 from collections.abc import Mapping, Sequence
@@ -24,7 +25,6 @@ from exitgate.config.state import State, default_state_path
 from exitgate.errors import ExitgateError
 from exitgate.policy import grants
 from exitgate.policy.document import DEFAULT_PROFILE
-from exitgate.policy.fields import parse_name
 from exitgate.policy.rules import Scope
 from exitgate.policy.units import format_duration, parse_duration
 from exitgate.store import open_ledger
@@ -111,12 +111,9 @@ class Issuer:
 
 def revoke(grant_id: str, *, state: StrPath | None = None, store: str | None = None) -> None:
     """End a grant. Once this returns, no gate that can reach the store admits another request under it."""
-    try:
-        parse_name(grant_id)
-    except ValueError:
-        raise ExitgateError(
-            "that is not a grant's id: `exitgate grant --json` and the request log show it"
-        ) from None
+    # No list of grants exists, so only its shape can tell an id from, say, a client's name.
+    if not re.fullmatch(r"[0-9a-f]{16}", grant_id):
+        raise ExitgateError("that is not a grant's id: `exitgate grant --json` and the request log show it")
     folder = _state(state)
     if not store and not folder.version_file.exists():
         raise ExitgateError(f"no gate uses {folder.path}: name the gate's --state or --store")

@@ -10,7 +10,7 @@ from exitgate.policy.model import Allow, Deny, Profile
 from exitgate.policy.names import HostPattern
 from exitgate.policy.paths import query_names, read_path
 from exitgate.policy.rules import AllowRule, Scope
-from exitgate.policy.target import DEFAULT_PORTS, Target
+from exitgate.policy.target import DEFAULT_PORTS, INTERNAL_HOST, Target
 
 type Space = HostIndex[Scope] | None
 """The destinations of a grant. None narrows nothing."""
@@ -71,6 +71,13 @@ def decide(profile: Profile, request: Request, space: Space = None) -> Verdict:
     except Refusal as refusal:
         return Verdict(None, refusal)
     return verdict
+
+
+def decide_internal(profile: Profile, request: Request) -> Verdict:
+    """Judge a request that the gate answers itself."""
+    if request.method in ("GET", "HEAD"):
+        return Verdict(Allow(_UNLISTED, "internal", "", profile.limits))
+    return Verdict(None, Refusal(Code.METHOD_NOT_ALLOWED, f"{INTERNAL_HOST} is read-only.", rule="internal"))
 
 
 def rehearse(

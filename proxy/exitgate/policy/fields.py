@@ -23,6 +23,7 @@ from exitgate.policy.names import HostPattern, parse_pattern
 from exitgate.policy.paths import PathPrefix, parse_prefix
 
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")  # RFC 9110, section 5.6.2
+METHOD = re.compile(r"[A-Z][A-Z-]{0,31}")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE")
 
@@ -86,10 +87,12 @@ def _spelled[T](parse: Callable[[str], T], write: Callable[[T], Any] = str, nume
 
 def _method(text: str) -> str:
     method = text.strip().upper()
-    if not re.fullmatch(r"[A-Z][A-Z-]{0,31}", method):
+    if not METHOD.fullmatch(method):
         raise ValueError(f"{text!r} is not a method: write a list such as [GET, HEAD]")
     if method == "CONNECT":
         raise ValueError("list the methods used inside the connection; CONNECT needs no rule")
+    if method in ("ALL", "ANY"):
+        raise ValueError(f"{text!r} is not a method: for every method, leave `methods` out")
     # A misspelt method in a deny rule would deny nothing.
     close = difflib.get_close_matches(method, _USUAL_METHODS, n=1, cutoff=0.75)
     if close and close != [method]:

@@ -86,6 +86,8 @@ def parse_pattern(text: str) -> HostPattern:
             if re.fullmatch(r"[0-9a-fA-F:.]+/\d+", text):
                 raise
             raise ValueError(f"{text!r} is not a host: use the keys schemes, ports and paths") from None
+    if text.startswith("-"):
+        raise ValueError(f"{text!r} is not a host: in a list, put a space after the dash")
     if text.startswith("."):
         raise ValueError(f"write '*{text}' for the subdomains, and {text[1:]!r} for the name itself")
     name = text.removeprefix("*.")

@@ -27,6 +27,7 @@ from exitgate.policy.names import HostPattern, suffix_kind
 from exitgate.policy.target import DEFAULT_PORTS, split_authority
 
 _SHORT_FORM = re.compile(r"(?:([a-zA-Z]+)://)?([^/?#]*)(.*)", re.DOTALL)
+_RANGE_IN_A_URL = re.compile(r"(?:[a-zA-Z]+://)?[0-9.]+/[0-9]{1,2}(?::[0-9]+)?/?")
 _BARE_ADDRESSES = re.compile(r"[0-9.]+/[0-9]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(/[0-9]+)?")
 
 
@@ -56,6 +57,8 @@ class Match(Section):
         match = _SHORT_FORM.fullmatch(text)
         if not match or _BARE_ADDRESSES.fullmatch(text):
             return {"host": text}
+        if _RANGE_IN_A_URL.fullmatch(text):
+            raise ValueError(f"{text!r} could be a range or a path: use the keys host, ports and paths")
         host, port = split_authority(match[2])
         rule: dict[str, Any] = {"host": host}
         if match[1]:
