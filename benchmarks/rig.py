@@ -1,0 +1,170 @@
+"""An nginx origin and three proxies in front of it, in a network namespace that has only loopback."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from exitgate.config.keys import initialise
+from exitgate.config.state import State
+from exitgate.verify.mocks.authority import Authority
+
+HOST = "localhost"
+HTTP, HTTPS = 80, 443
+SMALL, LARGE = 4096, 16 << 20
+BIN = Path(sys.executable).parent
+PACKAGES = "apt-get install squid-openssl nginx-light hey iproute2"
+
+
+def program(name: str) -> str:
+    found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/usr/lib/squid")
+    return found or sys.exit(f"{name} is missing: {PACKAGES}")
+
+
+def seal() -> None:
+    """Start this program again in a network of its own, where the origin can have the standard ports.
+
+    Its user there is not root, so that nginx and Squid do not look for another one to become.
+    """
+    if "EXITGATE_BENCHMARK_SEALED" not in os.environ:
+        os.environ["EXITGATE_BENCHMARK_SEALED"] = "1"
+        inside = ["--net", "--map-user=1000", "--map-group=1000", "--keep-caps"]
+        os.execv(program("unshare"), ["unshare", *inside, *sys.orig_argv])
+    subprocess.run([program("ip"), "link", "set", "lo", "up"], check=True)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        return sock.getsockname()[1]
+
+
+@dataclass
+class Running:
+    """A server and all of its descendants."""
+
+    process: subprocess.Popen
+    port: int
+
+    def _pids(self) -> list[int]:
+        pids = [self.process.pid]
+        for pid in pids:
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                pids += map(int, children.read_text().split())
+        return pids
+
+    def cpu_seconds(self) -> float:
+        stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in self._pids())
+        return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
+
+    def megabytes(self) -> float:
+        """Proportional set size, so that shared pages count once."""
+        lines = (
+            line
+            for pid in self._pids()
+            for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        )
+        return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) * 1024 / 1e6
+
+
+@contextlib.contextmanager
+def running(command: list, port: int, log: Path) -> Iterator[Running]:
+    with log.open("w") as output:
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+    try:
+        for _ in range(3000):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0 or process.poll() is not None:
+                    break
+            time.sleep(0.02)
+        if process.poll() is not None:
+            sys.exit(f"{command[0]} did not start:\n{log.read_text()}")
+        yield Running(process, port)
+    finally:
+        process.terminate()
+        process.wait()
+
+
+class Rig:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.authority = Authority(folder / "authority")
+        self.state = State(folder / "state")
+        initialise(self.state)
+
+    def origin(self) -> contextlib.AbstractContextManager[Running]:
+        (self.folder / "small").write_bytes(os.urandom(SMALL))
+        (self.folder / "large").write_bytes(os.urandom(LARGE))
+        leaf = self.authority.issue(HOST)
+        scratch = " ".join(
+            f"{kind}_temp_path nginx;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
+        (self.folder / "nginx.conf").write_text(f"""
+            daemon off; pid nginx.pid; error_log stderr; events {{ worker_connections 4096; }}
+            http {{
+                access_log off; keepalive_requests 1000000; {scratch}
+                server {{
+                    listen 127.0.0.1:{HTTP}; listen 127.0.0.1:{HTTPS} ssl; root .;
+                    ssl_protocols TLSv1.3; ssl_certificate {leaf}; ssl_certificate_key {leaf};
+                }}
+            }}""")
+        command = [program("nginx"), "-p", self.folder, "-c", "nginx.conf"]
+        return running(command, HTTPS, self.folder / "nginx.log")
+
+    def exitgate(self, tunnel: bool) -> contextlib.AbstractContextManager[Running]:
+        """With its policy, request log and metrics on, as always."""
+        port, policy = free_port(), self.folder / "policy.json"
+        rule = {"host": HOST, "private_addresses": ["127.0.0.0/8"]}
+        settings = {"tls": "tunnel"} if tunnel else {"methods": ["GET"], "paths": ["/small", "/large"]}
+        policy.write_text(json.dumps({"allow": [rule | settings], "limits": {"response_bytes": "1TiB"}}))
+        command = [BIN / "exitgate", "serve", "--policy", policy, "--state", self.state.path, "--workers", 1]
+        command += ["--listen", port, "--admin", 0, "--upstream-ca", self.authority.cert]
+        return running(command, port, self.folder / "exitgate.log")
+
+    def mitmdump(self, tunnel: bool) -> contextlib.AbstractContextManager[Running]:
+        """With no addon, and streaming large bodies."""
+        port = free_port()
+        command = [BIN / "mitmdump", "-q", "--listen-host", "127.0.0.1", "-p", port]
+        command += ["--set", f"confdir={self.folder / 'mitmproxy'}", "--set", "stream_large_bodies=1m"]
+        command += ["--set", f"ssl_verify_upstream_trusted_ca={self.authority.cert}"]
+        return running(
+            command + (["--ignore-hosts", ".*"] if tunnel else []), port, self.folder / "mitmdump.log"
+        )
+
+    def squid(self, tunnel: bool) -> contextlib.AbstractContextManager[Running]:
+        """With an allowlist and its access log, no cache, and the same ECDSA CA as Exitgate."""
+        port, ca = free_port(), self.folder / "squid-ca.pem"
+        ca.write_bytes(self.state.ca_cert.read_bytes() + self.state.ca_key.read_bytes())
+        bump = f"""ssl-bump tls-cert={ca} generate-host-certificates=on
+            sslcrtd_program {program("security_file_certgen")}
+            tls_outgoing_options cafile={self.authority.cert}
+            acl hello at_step SslBump1
+            ssl_bump peek hello
+            ssl_bump bump all"""
+        (self.folder / "squid.conf").write_text(f"""
+            http_port 127.0.0.1:{port} {"" if tunnel else bump}
+            acl allowed dstdomain -n {HOST}
+            acl ports port {HTTP} {HTTPS}
+            http_access allow allowed ports
+            http_access deny all
+            cache deny all
+            access_log stdio:{self.folder}/squid-access.log
+            cache_log {self.folder}/squid-cache.log
+            hosts_file {self.folder}/hosts
+            dns_nameservers 127.0.0.1
+            visible_hostname bench.test
+            pid_filename none
+            pinger_enable off
+            netdb_filename none
+            max_filedescriptors 4096
+            shutdown_lifetime 0 seconds""")
+        (self.folder / "hosts").write_text(f"127.0.0.1 {HOST}\n")
+        return running(
+            [program("squid"), "-N", "-f", self.folder / "squid.conf"], port, self.folder / "squid.log"
+        )
