@@ -61,6 +61,15 @@ def test_a_grant_narrows_its_profile_and_nothing_widens_it(serve, origin, tmp_pa
     assert origin.paths == ["/docs/a"]
 
 
+def test_a_lone_rule_is_not_taken_for_a_list_of_its_keys(tmp_path):
+    exitgate("init", "--state", tmp_path, check=True)
+    grant = api.Issuer.from_state(tmp_path).grant("a", allow={"host": "ok.test", "query": "none"})
+
+    verdict = exitgate("check", "ok.test", "--allow", "ok.test", "--state", tmp_path, "--grant", grant.token)
+
+    assert verdict.returncode == 0
+
+
 def test_a_source_chooses_a_profile_and_a_grant_beats_it(serve, origin):
     profiles = {"pods": {"sources": ["127.0.0.2"], "allow": [local("ok.test", origin)]}, "idle": {}}
     gate = serve({"profiles": profiles})

@@ -31,6 +31,13 @@ def test_the_same_policy_however_it_was_saved_or_typed(saved):
     )
 
 
+def test_every_default_of_a_rule_may_be_written_out():
+    defaults = "redirects: check, private_terms: refuse, quarantine: withhold, tls: inspect, capture: false"
+    written = f"allow: [{{host: a.test, schemes: [http, https], query: any, deliver: raw, {defaults}}}]"
+
+    assert policy_from(written).digest == policy_from("allow: [a.test]").digest
+
+
 SECRET = "secrets: [{name: a, from_env: EXITGATE_TEST_UNSET, header: X, hosts: [%s]}]"
 
 
@@ -62,6 +69,7 @@ SECRET = "secrets: [{name: a, from_env: EXITGATE_TEST_UNSET, header: X, hosts: [
         ("allow: [{host: a.test, paths: ['/a*']}]", "one whole segment"),
         ("allow: [{host: a.test, deliver: text, websocket: true}]", "past `deliver`"),
         ("allow: [{host: a.test, private_addresses: [169.254.169.254]}]", "can never be excepted"),
+        ("allow: [{host: a.test, quarantine: flag}]", "no page is converted here"),
         ("allow: [012.0.0.1]", "standard form"),
         ("allow: ['https://a.test/x?y']", "no query"),
         ("limits: {request_bytes: 10M}", "write a size such as"),

@@ -88,7 +88,7 @@ class Issuer:
             "expires": round(time.time() + _lifetime(ttl), 3),
             "allow": None
             if allow is None
-            else [_scope(rule) for rule in ([allow] if isinstance(allow, str) else allow)],
+            else [_scope(rule) for rule in ([allow] if isinstance(allow, str | Mapping) else allow)],
             "secrets": secrets or None,
             "budget": {name: limit for name, limit in budget.items() if limit is not None} or None,
         }

@@ -157,7 +157,7 @@ class AllowRule(Scope):
             raise key_error(
                 "websocket", "a WebSocket would carry raw text past `deliver`: remove one of them"
             )
-        if "quarantine" in self.model_fields_set and not self.capture and self.deliver == "raw":
+        if self.quarantine == "flag" and not self.capture and self.deliver == "raw":
             raise key_error("quarantine", "no page is converted here: add `capture: true` or `deliver: text`")
         for network in self.private_addresses:
             if network.num_addresses == 1 and reach(network.network_address) is Reach.FORBIDDEN:
