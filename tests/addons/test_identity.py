@@ -1,6 +1,8 @@
 import base64
+import contextlib
 import http.client
 import json
+import sqlite3
 
 import httpx
 import pytest
@@ -103,6 +105,28 @@ def test_revocation_and_expiry_end_open_connections(serve, tls_origin, authority
         gate.client(revoked.token).get(tls_origin.url("ok.test"))
     assert all(map(raw.is_closed, sockets))
     assert [event["grant"] for event in eventually(lambda: gate.events("grant_revoked"))] == [revoked.id]
+
+
+# Python imports this at start-up, so that a real gate process has less patience.
+IMPATIENT = """
+import sys
+if "exitgate_addons" in sys.orig_argv:
+    from exitgate_addons import identity
+    identity.RIDE_OUT_SECONDS = 2
+"""
+
+
+def test_grants_stop_working_once_revocations_have_been_unreadable_for_too_long(serve, origin, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(IMPATIENT)
+    gate = serve({"allow": [local("ok.test", origin)]}, env={"PYTHONPATH": str(tmp_path)})
+    client = gate.client(api.Issuer.from_state(gate.state).grant("a").token)
+    assert client.get(origin.url("ok.test")).text == "ok"
+
+    with contextlib.closing(sqlite3.connect(gate.state / "store" / "ledger.db")) as store:
+        store.execute("ALTER TABLE revocations RENAME TO lost")
+
+    eventually(lambda: code(client.get(origin.url("ok.test"))) == "STORE_UNAVAILABLE")
+    assert gate.client().get(origin.url("ok.test")).text == "ok"
 
 
 def test_keys_rotate_without_a_restart(serve, origin):

@@ -50,6 +50,26 @@ def test_open_connections_obey_a_new_policy(serve, tls_origin, authority):
     assert gate.record(url=tls_origin.url("ok.test", "/stream"))["decision"] == "abort"
 
 
+def test_a_rule_that_stays_but_tightens_ends_what_it_no_longer_covers(serve, tls_origin, authority):
+    tls_origin.routes["/"] = lambda _: Reply(time.sleep(0.05) or b"x" for _ in range(1200))
+    address, cap, sight = (local(f"{name}.ok.test", tls_origin) for name in ("address", "cap", "sight"))
+    gate = serve({"allow": [address, cap, sight | {"tls": "tunnel"}]})
+    for rule, trust in (address, None), (cap, None), (sight, authority.cert):
+        sock = raw.connect_tls(gate, rule["host"], tls_origin.port, trust=trust)
+        sock.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        raw.read_until(sock, b"\r\n\r\n")
+
+    gate.set_policy(
+        {"allow": [address | {"private_addresses": []}, cap | {"limits": {"response_bytes": 1}}, sight]}
+    )
+
+    assert [gate.record(host=rule["host"])["code"] for rule in (address, cap, sight)] == [
+        "BLOCKED_ADDRESS",
+        "RESPONSE_TOO_LARGE",
+        "PROTOCOL_NOT_ALLOWED",
+    ]
+
+
 def test_a_bad_edit_keeps_the_old_policy_even_for_a_restarted_process(serve, origin):
     gate = serve({"allow": [local("ok.test", origin)]})
 
