@@ -30,7 +30,7 @@ def test_every_way_of_reading_a_location(location, urls):
 
 
 @pytest.mark.parametrize(
-    "location", ["javascript:x", "app://callback", "https://0x7f.1/", "https://a%2fb/", "https://"]
+    "location", ["javascript:x", "app://callback", "https://0x7f.1/", "https://a%2fb/", "https://", "://a/"]
 )
 def test_a_location_that_is_not_plainly_http_is_an_error(location):
     with pytest.raises(ValueError):  # noqa: PT011

@@ -31,6 +31,8 @@ def resolve_location(base: Target, location: str) -> list[Target]:
     missing or extra slashes and escapes in the host.
     """
     location = re.sub(r"[\t\r\n]", "", location.strip(_CONTROLS_AND_SPACE))
+    if location.startswith(":"):  # A path to browsers, but httpx follows `://host` to the host.
+        raise ValueError("the scheme is empty")
     readings = [_as_browsers(base, location)]
     if "\\" in location.partition("?")[0] or not _ABSOLUTE.match(location):
         readings.append(Target.parse(urljoin(base.url, location)))
