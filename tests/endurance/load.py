@@ -13,6 +13,8 @@ MAX_TURNS = 50_000
 class Load:
     """Within a `with` block, calls each function over and over in a thread, and counts what they return."""
 
+    pause = 0.002
+
     def __init__(self, *askers):
         self._askers = askers
         self._outcomes = []
@@ -32,7 +34,7 @@ class Load:
     def _repeat(self, ask):
         for _ in range(MAX_TURNS):
             self._outcomes.append(ask())
-            if self._stop.wait(0.002):
+            if self._stop.wait(self.pause):
                 break
 
     @property
@@ -50,13 +52,15 @@ class Load:
 class Bystander(Load):
     """A second client, whose every request must be served. Each needs a connection, a leaf and a look-up."""
 
+    pause = 0.1
+
     def __init__(self, rig, **options):
         options = {"source": BYSTANDER} | options
-        super().__init__(lambda: rig.ask(f"calm-{len(self._outcomes) % 100}.ok.test", **options))
+        super().__init__(lambda: rig.ask(f"calm-{len(self._outcomes)}.ok.test", **options))
 
     def __exit__(self, failure, *_):
         super().__exit__()
         assert failure or set(self.outcomes) == {"served"}, self.outcomes
 
     def is_served(self):
-        self.wait_for("served")
+        self.wait_for("served", 5)

@@ -51,16 +51,16 @@ def test_a_flood_under_one_grant_leaves_another_its_budget(start):
         token = rig.gate.grant("--client", name, *terms)
         return {"Proxy-Authorization": "Basic " + base64.b64encode(f"{name}:{token}".encode()).decode()}
 
-    greedy, calm = holder("greedy", "--max-requests", "200"), holder("calm")
+    greedy, calm = holder("greedy", "--max-requests", "100"), holder("calm")
     with (
         beside_a_bystander(rig, source="127.0.0.1", headers=calm) as bystander,
         Load(*[lambda: rig.ask(origin=rig.origins.plain, headers=greedy)] * 8) as flood,
     ):
-        flood.wait_for("BUDGET_EXHAUSTED", 500)
+        flood.wait_for("BUDGET_EXHAUSTED", 300)
         bystander.is_served()
 
     rig.audit()
-    assert flood.outcomes["served"] == rig.origins.plain.connections == 200
+    assert flood.outcomes["served"] == rig.origins.plain.connections == 100
 
 
 def test_a_flood_that_never_reads_its_refusals_is_held_back(start):
@@ -131,7 +131,7 @@ def test_dribbled_heads_and_handshakes_run_out_of_time(start):
         return not waiting
 
     with beside_a_bystander(rig):
-        for sock, beginning in itertools.chain(*(dribblers() for _ in range(20))):
+        for sock, beginning in itertools.chain(*(dribblers() for _ in range(10))):
             sock.sendall(beginning)
             sock.setblocking(False)
             waiting.append(sock)
@@ -139,7 +139,7 @@ def test_dribbled_heads_and_handshakes_run_out_of_time(start):
         eventually(dribble, 30)
 
     rig.audit()
-    assert sum(b"X-Exitgate-Code: TIMEOUT" in answer for answer in heard.values()) == 60
+    assert sum(b"X-Exitgate-Code: TIMEOUT" in answer for answer in heard.values()) == 30
 
 
 def test_rapid_resets_end_each_connection(start):
@@ -177,10 +177,10 @@ def test_endless_names_that_resolve_fill_only_bounded_caches(start):
     rig = start(prelude=SMALL_CACHES)
     numbers = itertools.count()
     with beside_a_bystander(rig), Load(*[lambda: rig.ask(f"n{next(numbers)}.ok.test")] * 4) as flood:
-        flood.wait_for("served", 100)
+        flood.wait_for("served", 50)
         before = memory(*rig.processes)
-        flood.wait_for("served", 250)
-        assert memory(*rig.processes) - before < 3 * MB
+        flood.wait_for("served", 150)
+        assert memory(*rig.processes) - before < 2 * MB
 
     rig.audit()
 

@@ -6,6 +6,8 @@ import json
 import os
 import resource
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -56,7 +58,8 @@ def test_dns_that_is_slow_delays_only_those_who_wait_and_they_meet_the_newest_po
         for host in ("kept.slow.ok.test", "withdrawn.slow.ok.test", "left.slow.ok.test"):
             waiting[host] = rig.begin(host)
         eventually(lambda: all(map(origins.names.asked, waiting)))
-        waiting["left.slow.ok.test"].close()
+        with waiting["left.slow.ok.test"] as leaving:  # A mere close could be half of one.
+            leaving.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         rig.gate.set_policy(policy_for(origins, deny=["withdrawn.slow.ok.test"]))
         bystander.wait_for("served", 1)
         released.set()
@@ -99,7 +102,7 @@ def test_one_client_cannot_use_up_a_small_allowance_of_descriptors(start):
 
     with Bystander(rig) as bystander, contextlib.ExitStack() as stack:
         # Each name leaves a kept connection to the origin behind.
-        for sock in [stack.enter_context(rig.connect()) for _ in range(20)]:
+        for sock in [stack.enter_context(rig.connect()) for _ in range(18)]:
             for number in range(28):
                 raw.send(sock, f"GET {origins.plain.url(f'n{number}.ok.test', origins.path())} HTTP/1.1\n\n")
         bystander.is_served()

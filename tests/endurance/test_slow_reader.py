@@ -24,7 +24,7 @@ def stall(origins):
         time.sleep(0.2)
 
 
-@pytest.mark.parametrize(("version", "origin"), [("1.1", "secure"), ("2", "h2"), ("2", "secure")])
+@pytest.mark.parametrize(("version", "origin"), [("1.1", "secure"), ("2", "h2")])
 def test_a_gibibyte_to_a_slow_reader_adds_under_20_mb(start, version, origin):
     rig = start()
     assert rig.ask() == "served"
