@@ -98,3 +98,14 @@ def test_credentials_do_not_follow_to_another_origin(serve, origin):
     seen = {request.path: [request.headers[name] for name in sent] for request in origin.requests}
     assert seen["/same"] == seen["/back"] == list(sent.values())
     assert seen["/away?x=a%20b"] == seen["/further"] == [None, None, "theirs=four"]
+
+
+def test_a_redirect_out_of_a_grant_is_refused_without_a_lookup(serve, origin, names):
+    origin.routes["/"] = redirect(origin.url("other.test"))
+    gate = serve({"allow": [local("ok.test", origin), local("other.test", origin)]})
+    grant = gate.grant("--client", "a", "--allow", f"ok.test:{origin.port}")
+
+    refusal = gate.client(grant).get(origin.url("ok.test")).json()
+
+    assert (refusal["code"], "OUT_OF_SCOPE" in refusal["message"]) == ("REDIRECT_NOT_ALLOWED", True)
+    assert names.asked("other.test") == 0
