@@ -76,7 +76,10 @@ class Running:
 @contextlib.contextmanager
 def running(command: list, port: int, log: Path) -> Iterator[Running]:
     with log.open("w") as output:
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+        # Linux shares CPU time out by session, and Exitgate's processes have their own. So all must.
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=output, start_new_session=True
+        )
     try:
         for _ in range(3000):
             with socket.socket() as probe:

@@ -35,6 +35,8 @@ from exitgate_addons.engine.heads import quickened
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_STREAMS = 128
+MAX_CLOSED_STREAMS = 1024
+"""Remembered in order to excuse a late frame. h2's own 65,536 cost megabytes for each connection."""
 MAX_IDLE_FRAMES = 1000
 """Resets, pings and other HTTP/2 frames that move no request forward, per ten seconds."""
 
@@ -194,8 +196,7 @@ class _Windowed(_http2.Http2Connection):
         settings.max_frame_size = self.h2_conn.max_inbound_frame_size = frame_size
         settings.max_concurrent_streams = MAX_STREAMS
         settings.acknowledge()
-        # h2 would remember 65,536 closed streams, megabytes for each connection, to excuse a late frame.
-        self.h2_conn._closed_streams = SizeLimitDict(size_limit=8 * MAX_STREAMS)
+        self.h2_conn._closed_streams = SizeLimitDict(size_limit=MAX_CLOSED_STREAMS)
 
     def _goaway(self, frame: GoAwayFrame) -> Any:
         if frame.error_code != h2.errors.ErrorCodes.NO_ERROR:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import socket
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from time import monotonic
@@ -64,12 +65,12 @@ class Outbound:
                 Code.UPSTREAM_FAILED, f"Cannot connect to {flow.target.authority}.", detail=str(error)
             ) from None
 
-    async def open(self, flow: Flow) -> Wire:
+    async def open(self, flow: Flow) -> socket.socket:
         """Connect to an address that the addons have vetted. Call it within `connecting`."""
         flow.addresses = ()
         await self.hooks.run(self.hooks.server_connect, flow)
         sock, flow.address = await dial(flow.addresses, flow.target.port, self.parent)
-        return (await asyncio.get_running_loop().create_connection(Wire, sock=sock))[1]
+        return sock
 
 
 class OriginLink(Link):
@@ -156,7 +157,8 @@ class Origins:
         return None
 
     async def _open(self, flow: Flow) -> OriginLink:
-        wire = await self._outbound.open(flow)
+        sock = await self._outbound.open(flow)
+        _, wire = await asyncio.get_running_loop().create_connection(Wire, sock=sock)
         target, h2 = flow.target, False
         if target.scheme == "https":
             try:

@@ -215,13 +215,10 @@ class Server:
             return
         async with self._outbound.connecting(flow):
             origin = await self._outbound.open(flow)
-        try:
+        with origin:
             client = await self._open_connect(link, flow)
             client.deadline.set(math.inf)
             await tunnel.relay(flow, client, origin)
-        except BaseException:
-            origin.abort()
-            raise
 
     async def _open_connect(self, link: ClientLink, flow: Flow) -> Wire:
         """Answer 200, and see whether what follows is TLS and for which name."""

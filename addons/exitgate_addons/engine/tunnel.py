@@ -1,95 +1,84 @@
-"""`tls: tunnel`: two wires joined, with a meter in each direction."""
+"""`tls: tunnel`: two bare sockets joined, with a meter in each direction."""
 
 import asyncio
+import socket
+from contextlib import suppress
+from functools import partial
 
-from exitgate_addons.engine.wire import Wire
+from exitgate_addons.engine.splice import CHUNK_BYTES, SPLICER
+from exitgate_addons.engine.wire import Wire, reset_on_close
 from exitgate_addons.flow import Flow, Meter
 
 
-async def relay(flow: Flow, client: Wire, origin: Wire) -> None:
-    """Return when both sides have finished. If the flow is aborted, the caller resets both."""
-    flow.sent = True
-    directions = _Direction(flow, flow.up, client, origin), _Direction(flow, flow.down, origin, client)
-    for direction, opposite in directions, directions[::-1]:
-        direction.opposite = opposite
-    client.flush()
-    client.attach(directions[0])
-    origin.attach(directions[1])
-    try:
-        for direction in directions:
-            await direction.over
-    finally:
-        for direction in directions:
-            direction.stop()
-    client.close()
-    origin.close()
+async def relay(flow: Flow, wire: Wire, origin: socket.socket) -> None:
+    """Return when both sides have finished. If the flow is aborted, both are reset."""
+    async with wire.lend_socket() as (client, hello):
+        flow.sent = True
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(_Direction(flow, flow.up, client, origin).run(hello))
+                group.create_task(_Direction(flow, flow.down, origin, client).run(b""))
+        except* OSError:
+            pass  # One side was reset, so nothing more can go either way.
+        finally:
+            for sock in (client, origin) if flow.failure else ():
+                reset_on_close(sock)
 
 
 class _Direction:
-    """Receives from `source` and writes to `sink`. Without a toll, a chunk costs no task and no future."""
+    """A chunk that the sink takes at once costs one callback. The task handles all that has to wait."""
 
-    opposite: "_Direction"
-
-    def __init__(self, flow: Flow, meter: Meter, source: Wire, sink: Wire) -> None:
+    def __init__(self, flow: Flow, meter: Meter, source: socket.socket, sink: socket.socket) -> None:
         self._flow, self._meter, self._source, self._sink = flow, meter, source, sink
-        self._paying: asyncio.Task[None] | None = None
-        self._unpaid: list[bytes] = []
-        self.over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._count = partial(flow.count, meter)
 
-    def received(self, data: bytes) -> None:
-        if self._flow.failure:
-            return
+    async def run(self, early: bytes) -> None:
+        """Raises OSError if the source is reset."""
         try:
-            self._flow.count(self._meter, len(data))
+            self._count(len(early))
+            data = early or await self._next()
+            while data and await self._send(data):
+                data = await self._next()
+        except OSError:
+            raise
         except Exception as failure:
             self._flow.abort(failure)
             return
-        if self._meter.toll is None and self._paying is None:
-            self._pass_on(data)
-            return
-        self._unpaid.append(data)
-        self._source.brake("toll", True)
-        self._paying = self._paying or asyncio.create_task(self._pay())
+        with suppress(OSError):
+            self._sink.shutdown(socket.SHUT_WR)
 
-    async def _pay(self) -> None:
+    async def _send(self, data: bytes) -> bool:
+        """Return false if the sink is gone. What it sent before it left may still go the other way."""
+        if self._meter.toll:
+            await self._meter.toll(len(data))
         try:
-            while self._unpaid:
-                data = self._unpaid.pop(0)
-                if self._meter.toll:
-                    await self._meter.toll(len(data))
-                self._pass_on(data)
+            await asyncio.get_running_loop().sock_sendall(self._sink, data)
+        except OSError:
+            return False
+        return True
+
+    async def _next(self) -> bytes:
+        """Pass chunks on until one has to wait, and return that one, counted. At the end, return nothing."""
+        loop, source = asyncio.get_running_loop(), self._source.fileno()
+        waiting: asyncio.Future[bytes] = loop.create_future()
+        loop.add_reader(source, self._readable, source, self._sink.fileno(), waiting)
+        try:
+            return await waiting
+        finally:
+            loop.remove_reader(source)
+
+    def _readable(self, source: int, sink: int, waiting: asyncio.Future[bytes]) -> None:
+        if waiting.done() or self._flow.failure:
+            return
+        try:
+            if SPLICER and not self._meter.toll:
+                data = SPLICER.move(source, sink, self._count)
+            else:
+                self._count(len(data := self._source.recv(CHUNK_BYTES)))
+        except BlockingIOError:
+            return
         except Exception as failure:
-            self._flow.abort(failure)
-        self._paying = None
-        self._source.brake("toll", False)
-
-    def _pass_on(self, data: bytes) -> None:
-        sink = self._sink
-        if not sink.transport.is_closing():
-            sink.transport.write(data)
-            if sink.congested:
-                self._source.brake("sink", True)
-
-    def writable(self) -> None:
-        self._sink.brake("sink", False)
-
-    def ended(self, orderly: bool) -> None:
-        if self._paying:
-            self._paying.add_done_callback(lambda _: self.ended(orderly))
-        elif not orderly:
-            self.stop()
-            self.opposite.stop()
-        elif not self.over.done():
-            self.stop()
-            if not self._sink.transport.is_closing():
-                self._sink.transport.write_eof()
-
-    def overdue(self) -> None:
-        """The flow's deadline governs a tunnel, and the wires have none."""
-
-    def stop(self) -> None:
-        if self._paying:
-            self._paying.cancel()
-            self._paying = None
-        if not self.over.done():
-            self.over.set_result(None)
+            waiting.set_exception(failure)
+            return
+        if data is not None:
+            waiting.set_result(data)

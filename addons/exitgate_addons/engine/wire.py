@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import logging
+import os
 import socket
 import ssl
 import struct
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from time import monotonic
 from typing import Protocol, cast
 
 from exitgate_addons.engine.timing import Bell, Deadline
+from exitgate_addons.flow import ClientLeft
 
 HIGH_WATER = 256 * 1024
 """Bytes that may wait in one buffer before whoever fills it is stopped."""
@@ -60,6 +62,29 @@ class Wire(asyncio.Protocol):
         """True until the wire is closing and the kernel has all of its output."""
         return not self.closing or self.transport.get_write_buffer_size() > 0
 
+    def fileno(self) -> int:
+        return int(self.transport.get_extra_info("socket").fileno())
+
+    @contextlib.asynccontextmanager
+    async def lend_socket(self) -> AsyncIterator[tuple[socket.socket, bytes]]:
+        """Give up the transport for its bare socket and the unread input. `on_lost` waits for the block."""
+        self.flush()
+        if self.closing or self.transport.is_closing():
+            raise ClientLeft
+        released = asyncio.Event()
+        with socket.socket(fileno=os.dup(self.fileno())) as sock:
+            sock.setblocking(False)
+            on_lost, self.on_lost = self.on_lost, released.set
+            try:
+                self.closing = True
+                self.transport.close()  # Once what is queued has been written.
+                await released.wait()
+                yield sock, self._unread
+            finally:
+                self._unread = b""
+                if on_lost:
+                    on_lost()
+
     # What the event loop calls.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -92,6 +117,8 @@ class Wire(asyncio.Protocol):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if exc and not self._input_ended:
+            self._read_last_words()
         self._lost = self.closing = self._input_ended = True
         self.congested = False
         self.deadline.close()
@@ -140,7 +167,7 @@ class Wire(asyncio.Protocol):
         if on == (reason in self._brakes):
             return
         self._brakes ^= {reason}
-        if not self.closing:
+        if not self.closing and not self.transport.is_closing():
             (self.transport.pause_reading if self._brakes else self.transport.resume_reading)()
 
     def _deliver(self, data: bytes) -> None:
@@ -150,6 +177,12 @@ class Wire(asyncio.Protocol):
             self._unread += data
             self.brake("unread", len(self._unread) > HIGH_WATER)
             self._arrival.ring()
+
+    def _read_last_words(self) -> None:
+        """A failed write ends the transport with input unread, such as an early answer to an upload."""
+        with contextlib.suppress(OSError):
+            if data := os.read(self.fileno(), HIGH_WATER):
+                self.data_received(data)
 
     def _end_input(self) -> None:
         already, self._input_ended = self._input_ended, True
@@ -262,7 +295,10 @@ class Wire(asyncio.Protocol):
         """Drop the connection now. A peer cannot mistake a reset for the end of a body."""
         self.closing = True
         if reset and not self.transport.is_closing():
-            with contextlib.suppress(OSError):
-                sock = self.transport.get_extra_info("socket")
-                sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            reset_on_close(self.transport.get_extra_info("socket"))
         self.transport.abort()
+
+
+def reset_on_close(sock: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

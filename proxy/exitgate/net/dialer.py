@@ -65,6 +65,7 @@ async def _connect(endpoint: Endpoint) -> socket.socket:
     sock = socket.socket(socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET)
     try:
         sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         if (error := sock.connect_ex(endpoint)) == errno.EINPROGRESS:
             await _writable(sock)
             error = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)

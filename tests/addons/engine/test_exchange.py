@@ -185,3 +185,22 @@ def test_rapid_resets_end_the_connection(serve, tls_origin):
     assert raw.is_closed(client.sock)
     assert gate.client().get(tls_origin.url("ok.test", "/a")).text == "ok"
     assert eventually(lambda: 'code="OVERLOADED"' in gate.metrics())
+
+
+def test_an_origin_that_refuses_an_upload_and_hangs_up_is_still_heard(serve):
+    def refuse_each():
+        for _ in range(15):
+            with listener.accept()[0] as sock:
+                sock.recv(300_000, socket.MSG_WAITALL)
+                sock.sendall(b"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        gate = serve({"allow": [local("ok.test") | {"ports": [port]}]})
+        threading.Thread(target=refuse_each, daemon=True).start()
+        for _ in range(15):
+            sock = gate.connect()
+            with contextlib.suppress(OSError):
+                sock.sendall(b"PUT http://ok.test:%d/ HTTP/1.1\r\nContent-Length: 20000000\r\n\r\n" % port)
+                sock.sendall(bytes(20_000_000))
+            assert sock.recv(100).startswith(b"HTTP/1.1 413 Too Large")

@@ -1,4 +1,6 @@
 import contextlib
+import random
+import socket
 import ssl
 import time
 
@@ -20,7 +22,7 @@ def client_hello(name):
 def test_a_tunnel_is_not_decrypted_but_is_counted(serve, tls_origin, authority):
     tls_origin.routes["/"] = lambda seen: Reply(seen.body)
     gate = serve({"allow": [local("ok.test", tls_origin, tls="tunnel")]})
-    body = bytes(range(256)) * 20_000
+    body = random.Random(1).randbytes(20_000_000)
 
     with gate.client(trust=authority.cert) as client:
         assert client.post(tls_origin.url("ok.test"), content=body).content == body
@@ -75,3 +77,26 @@ def test_caps_addresses_and_denies_hold(serve, authority):
         with pytest.raises(httpx.TransportError):
             client.get(server.url("big.ok.test"))
         assert gate.record(code="RESPONSE_TOO_LARGE")["bytes_down"] <= 100_000
+
+
+@pytest.mark.parametrize("budget", [{}, {"download_bytes": "1GB"}], ids=["spliced", "copied"])
+def test_each_direction_ends_by_itself_and_a_cap_resets_both(serve, budget):
+    hello = client_hello("ok.test")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        rule = local("ok.test", tls="tunnel", limits={"response_bytes": 10}) | {"ports": [port]}
+        gate = serve({"allow": [rule], "budget": budget})
+        client = raw.connect(gate, "ok.test", port)
+        origin = gate.keep(listener.accept()[0])
+
+    client.sendall(hello)
+    client.shutdown(socket.SHUT_WR)
+    assert origin.makefile("rb").read() == hello
+    origin.sendall(b"ten bytes.")
+    assert client.recv(100) == b"ten bytes."
+    origin.sendall(b"!")
+
+    with pytest.raises(ConnectionResetError):
+        client.recv(100)
+    assert gate.record(code="RESPONSE_TOO_LARGE")["bytes_down"] == 10
+    eventually(lambda: "\nexitgate_open_connections 0" in gate.metrics())
