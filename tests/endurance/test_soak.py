@@ -19,12 +19,19 @@ AGENTS = 4
 ROUNDS = 10
 WARM_ROUNDS = 4
 """Caches fill and modules load during these."""
+# At its real size this table takes minutes to fill, and until then cannot be told from a leak.
+FEW_CLOSED_STREAMS = """
+    from exitgate_addons.engine import layers
+    layers.MAX_CLOSED_STREAMS = 16
+"""
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(2 * SECONDS + 180)]
 
 
 def test_a_mixed_soak(start):
-    rig = start("--log-rotate", "1MiB", policy=traffic.policy, env=traffic.ENVIRONMENT)
+    rig = start(
+        "--log-rotate", "1MiB", policy=traffic.policy, env=traffic.ENVIRONMENT, prelude=FEW_CLOSED_STREAMS
+    )
     grant = rig.gate.grant("--client", "granted", "--ttl", f"{SECONDS + 3600:.0f}s")
     agents = [traffic.Agent(rig, random.Random(seed), grant) for seed in range(AGENTS)]
     agents.insert(0, first := traffic.Agent(rig, random.Random(), grant))
@@ -61,7 +68,8 @@ def test_a_mixed_soak(start):
         return median(values[-3:]) - median(values[WARM_ROUNDS : WARM_ROUNDS + 3])
 
     assert rise([reading.memory for reading in readings]) < 8 * MB
-    assert rise([reading.objects for reading in readings]) < 2000 + rise(requests) / 10
+    # pydantic's cache of 16,384 strings fills for a long while, by two for each page.
+    assert rise([reading.objects for reading in readings]) < 2000 + rise(requests) / 4
     assert rise([reading.threads for reading in readings]) <= 1
     for name in others:
         assert rise([reading[name][0] for reading in elsewhere]) < 5 * MB
