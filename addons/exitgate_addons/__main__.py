@@ -1,5 +1,6 @@
 """Started by `exitgate.launch` with two descriptors: the listening socket, and the line to the supervisor."""
 
+import gc
 import logging
 import signal
 import socket
@@ -9,14 +10,16 @@ from multiprocessing.connection import Connection
 import uvloop
 
 from exitgate.errors import ExitgateError
-from exitgate_addons.process import GateProcess
 
 
 async def serve(listener: socket.socket, supervisor: Connection) -> None:
+    from exitgate_addons.process import GateProcess
+
     await GateProcess(supervisor.recv(), supervisor).run(listener)
 
 
 def main() -> None:
+    gc.set_threshold(10_000)  # Imports make next to no garbage, and a flow is freed without the collector.
     logging.basicConfig(format="exitgate: %(message)s")
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Reloading is the supervisor's job.
     try:

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
@@ -46,59 +47,73 @@ class Meter:
             raise Refusal(self._code, f"The {what} is over the limit of {format_size(self.cap)}.")
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Flow:
     """As in mitmproxy, addons read and change `request` and `response`, whose bodies here always stream."""
 
-    # Each is set by one addon, and a flow that it refuses never reaches the later ones.
-    asked: Request
+    request: http.Request
+    source: Address
+    connect: "Flow | None"
+    """The inspected CONNECT that this request came through."""
+    over_h2: bool
+
+    entry: Entry = field(init=False)
+    credential: str | None = field(init=False)
+    waits_for_continue: bool = field(init=False)
+    """The client sends no body until it is asked to, which is once the origin has been reached."""
+    up: Meter = field(init=False)
+    down: Meter = field(init=False)
+    started: float = field(init=False)
+    deadline: Deadline = field(init=False)
+
+    # Each is unset until one addon sets it, and a flow that it refuses never reaches the later ones.
+    asked: Request = field(init=False)
     """The request as the policy sees it, from Destination. Changing `request` does not change this."""
-    client: Client
+    client: Client = field(init=False)
     """From Identity."""
-    allow: Allow
+    allow: Allow = field(init=False)
     """The rule whose settings apply, from Rules."""
 
-    def __init__(self, request: http.Request, source: Address, connect: "Flow | None", over_h2: bool) -> None:
-        self.entry = Entry(source=str(source))
-        self.source = source
-        self.connect = connect
-        """The inspected CONNECT that this request came through."""
-        self.over_h2 = over_h2
-        self.request = request
-        self.request_body: Body | None = None
-        self.waits_for_continue = request.headers.get("expect", "").lower() == "100-continue"
-        """The client sends no body until it is asked to, which is once the origin has been reached."""
-        self.response: http.Response | None = None
-        self.response_body: Body | None = None
-        self.up = Meter(Code.REQUEST_TOO_LARGE)
-        self.down = Meter(Code.RESPONSE_TOO_LARGE)
-        self.credential: str | None = (
-            connect.credential if connect else request.headers.get("proxy-authorization")
-        )
-        self.hop: Hop | None = None
-        self.addresses: tuple[Address, ...] = ()
-        """The only addresses that may be dialled."""
-        self.address: Address | None = None
-        self.metadata: dict[str, Any] = {}
-        """What an addon keeps from one of its hooks to another."""
-        self.secure = False
-        """Of a CONNECT: what it carries is TLS."""
-        self.server_names: list[bytes] = []
-        self.tunnel = False
-        self.requests_carried = 0
-        self.admitted = False
-        """Every addon has seen the request and let it pass."""
-        self.recheck_due = False
-        self.sent = False
-        """Something has gone to the origin."""
-        self.answered = False
-        """The response's head has gone to the client, so a refusal can only break the transfer."""
-        self.broken = False
-        """The flow failed after it had been answered."""
-        self.failure: Exception | None = None
-        self.task: asyncio.Task[None] | None = None
+    request_body: Body | None = None
+    response: http.Response | None = None
+    response_body: Body | None = None
+    hop: Hop | None = None
+    addresses: tuple[Address, ...] = ()
+    """The only addresses that may be dialled."""
+    address: Address | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """What an addon keeps from one of its hooks to another."""
+
+    # Of a CONNECT.
+    secure: bool = False
+    """What it carries is TLS."""
+    server_names: Sequence[bytes] = ()
+    tunnel: bool = False
+    requests_carried: int = 0
+
+    # How far it has come.
+    admitted: bool = False
+    """Every addon has seen the request and let it pass."""
+    recheck_due: bool = False
+    sent: bool = False
+    """Something has gone to the origin."""
+    answered: bool = False
+    """The response's head has gone to the client, so a refusal can only break the transfer."""
+    broken: bool = False
+    """The flow failed after it had been answered."""
+    failure: Exception | None = None
+    task: asyncio.Task[None] | None = None
+    _idle: float = math.inf
+    _ends_at: float = math.inf
+
+    def __post_init__(self) -> None:
+        headers = self.request.headers
+        self.entry = Entry(source=str(self.source))
+        self.credential = self.connect.credential if self.connect else headers.get("proxy-authorization")
+        self.waits_for_continue = headers.get("expect", "").lower() == "100-continue"
+        self.up, self.down = Meter(Code.REQUEST_TOO_LARGE), Meter(Code.RESPONSE_TOO_LARGE)
         self.started = monotonic()
         self.deadline = Deadline(self._time_out)
-        self._idle = self._ends_at = math.inf
 
     @property
     def target(self) -> Target:
@@ -121,9 +136,12 @@ class Flow:
         self.deadline.set(min(monotonic() + self._idle, self._ends_at))
 
     def count(self, meter: Meter, size: int) -> None:
-        meter.check(size)
+        """Runs for every chunk of every body and tunnel."""
+        if meter.count + size > meter.cap:
+            meter.check(size)
         meter.count += size
-        self.deadline.at = min(monotonic() + self._idle, self._ends_at)
+        idle_at = monotonic() + self._idle
+        self.deadline.at = idle_at if idle_at < self._ends_at else self._ends_at
 
     def abort(self, failure: Exception) -> None:
         """End the flow from outside its task."""

@@ -18,7 +18,7 @@ from mitmproxy import connection, http, options
 from mitmproxy.net.http import http1
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layer import CommandGenerator
+from mitmproxy.proxy.layer import CommandGenerator, Layer
 from mitmproxy.proxy.layers.http import _http1, _http2
 from mitmproxy.proxy.layers.http._base import ReceiveHttp
 from mitmproxy.proxy.layers.http._events import (
@@ -111,7 +111,18 @@ def _read_request(lines: list[bytes]) -> http.Request:
     return request
 
 
-class Http1Server(_http1.Http1Server):
+class _NeverPaused(Layer):
+    """No HTTP/1 layer waits for a command, so it needs neither the queue nor the loop for that."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        del self._paused_event_queue
+
+    def handle_event(self, event: events.Event) -> CommandGenerator[None]:
+        return self._handle_event(event)
+
+
+class Http1Server(_NeverPaused, _http1.Http1Server):
     """Bounds a request's head, and reports a bad one where mitmproxy would answer with a page of its own."""
 
     def read_headers(self, event: events.ConnectionEvent) -> CommandGenerator[None]:
@@ -145,7 +156,7 @@ class Http1Server(_http1.Http1Server):
         yield commands.CloseConnection(self.conn)
 
 
-class Http1Client(_http1.Http1Client):
+class Http1Client(_NeverPaused, _http1.Http1Client):
     """Bounds a response's head, and skips interim responses, which mitmproxy takes for the final one."""
 
     def read_headers(self, event: events.ConnectionEvent) -> CommandGenerator[None]:

@@ -226,7 +226,7 @@ class Server:
         flow.answered = True
         try:
             names = await peek_server_names(wire)
-            flow.secure, flow.server_names = names is not None, names or []
+            flow.secure, flow.server_names = names is not None, names or ()
             await self._hooks.run(self._hooks.tls_clienthello, flow)
         except Refusal:
             wire.write(_ACCESS_DENIED_ALERT)

@@ -1,5 +1,6 @@
 """The entry point. Only the command that was asked for is imported, which keeps start-up short."""
 
+import gc
 import importlib
 import os
 import sys
@@ -56,6 +57,7 @@ def build(wanted: str | None) -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Imports and large policies make many objects, and next to no garbage.
     try:
         build(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="exitgate")
     except (ExitgateError, Refusal) as error:

@@ -1,5 +1,8 @@
 """What the engine relies on inside mitmproxy. A failure here after an upgrade says which mend to revisit."""
 
+import subprocess
+import sys
+
 import h2.connection
 import h2.exceptions
 import h2.settings
@@ -158,3 +161,11 @@ def test_connection_options_are_read_in_any_case_only_by_us():
 
     assert theirs.layer.state == theirs.layer.read_headers
     assert ours.layer.state == ours.layer.done
+
+
+def test_the_gate_loads_neither_quic_nor_a_page_parser():
+    loaded = "import sys, exitgate_addons.process; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", loaded], text=True).split()
+
+    assert "h2" in modules
+    assert not {"aioquic", "lxml", "selectolax"}.intersection(modules)
