@@ -38,7 +38,7 @@ class ClientLink(Link):
         serve: Callable[["ClientLink", Stream], None],
         header_timeout: float,
     ) -> None:
-        super().__init__(wire, (layers.Http2Server if h2 else layers.Http1Server)(layers.new_context()))
+        super().__init__(wire, (layers.Http2Server if h2 else layers.Http1Server)(layers.CONTEXT))
         self.source = source
         self.connect = connect
         self.origins = origins

@@ -4,6 +4,7 @@ Every reliance on their insides is here, and tests/addons/engine/test_layers.py 
 """
 
 import re
+from collections import deque
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -48,14 +49,10 @@ _REQUEST_LINE_START = re.compile(rb"[\r\n]*[A-Za-z-]*(?: |\Z)")
 _OPTIONS = options.Options()
 _OPTIONS.add_option("validate_inbound_headers", bool, False, "")
 _OPTIONS.add_option("normalize_outbound_headers", bool, True, "")
-_CONTEXT = Context(connection.Client(peername=("", 0), sockname=("", 0)), _OPTIONS)
 
-
-def new_context() -> Context:
-    """The layers do no I/O, so they need to know nothing about the real connection."""
-    context = object.__new__(Context)
-    context.__dict__.update(_CONTEXT.__dict__, layers=[])
-    return context
+# The layers do no I/O, so they need to know nothing about the real connection, and can share one context.
+CONTEXT = Context(connection.Client(peername=("", 0), sockname=("", 0)), _OPTIONS)
+CONTEXT.layers = deque(maxlen=0)  # type: ignore[assignment]  # Each layer adds itself, and never leaves.
 
 
 @dataclass

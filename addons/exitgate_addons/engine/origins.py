@@ -77,7 +77,7 @@ class OriginLink(Link):
     layer: layers.Http1Client | layers.Http2Client
 
     def __init__(self, wire: Wire, h2: bool, origin: str, address: Address) -> None:
-        super().__init__(wire, (layers.Http2Client if h2 else layers.Http1Client)(layers.new_context()))
+        super().__init__(wire, (layers.Http2Client if h2 else layers.Http1Client)(layers.CONTEXT))
         self.origin = origin
         self.address = address
         self.requests = 0

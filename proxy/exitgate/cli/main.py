@@ -66,3 +66,5 @@ def main() -> None:
     except BrokenPipeError:
         # The reader left, as `head` does. Python flushes at exit, so point stdout somewhere harmless.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        gc.freeze()  # Or Python would search every object for garbage on its way out.

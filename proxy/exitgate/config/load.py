@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
@@ -16,7 +17,9 @@ from exitgate.policy.index import HostIndex
 from exitgate.policy.model import Allow, Deny, Policy, Profile, Secret
 from exitgate.policy.names import HostPattern
 from exitgate.policy.rules import AllowRule, Limits
-from exitgate.policy.terms import Terms
+
+if TYPE_CHECKING:
+    from exitgate.policy.terms import Terms
 
 PRESETS = Path(__file__).with_name("presets")
 
@@ -134,8 +137,10 @@ class Loader:
                 self._note(rule.model_dump_json())
                 yield rule, f"preset {name}", self._source.where((*at, "presets", index))
 
-    def _terms(self, section: Permissions, at: Location) -> Iterator[Terms]:
+    def _terms(self, section: Permissions, at: Location) -> Iterator["Terms"]:
         if section.private_terms_file is not None:
+            from exitgate.policy.terms import Terms  # Its tables are slow to build.
+
             try:
                 text = self._text(self._beside_policy(section.private_terms_file))
                 self._note(text)

@@ -94,8 +94,7 @@ def _method(text: str) -> str:
     if method in ("ALL", "ANY"):
         raise ValueError(f"{text!r} is not a method: for every method, leave `methods` out")
     # A misspelt method in a deny rule would deny nothing.
-    close = difflib.get_close_matches(method, _USUAL_METHODS, n=1, cutoff=0.75)
-    if close and close != [method]:
+    if method not in _USUAL_METHODS and (close := difflib.get_close_matches(method, _USUAL_METHODS, 1, 0.75)):
         raise ValueError(f"unknown method {text!r}: did you mean {close[0]}?")
     return method
 

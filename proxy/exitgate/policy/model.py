@@ -1,11 +1,16 @@
 """A policy in the form that decisions use. It never changes: a reload makes a new one."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from exitgate.policy.document import DEFAULT_PROFILE, Budget, Document, SecretRule
 from exitgate.policy.index import HostIndex
 from exitgate.policy.rules import AllowRule, DenyRule, Limits
-from exitgate.policy.terms import Terms
+
+if TYPE_CHECKING:
+    from exitgate.policy.terms import Terms
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from exitgate_addons.engine import layers
 
 class Driver:
     def __init__(self, kind):
-        self.layer, self.sent = kind(layers.new_context()), b""
+        self.layer, self.sent = kind(layers.CONTEXT), b""
         self.handle(events.Start())
 
     def handle(self, event):
