@@ -36,20 +36,24 @@ WORKLOADS = [Workload("plain HTTP", "requests")] + [
 
 
 def rate(proxy: Running, workload: Workload, seconds: float) -> float:
-    """Run `hey`, and return units for each CPU-second. Every request must succeed."""
-    origin = f"http://{HOST}" if workload.way == "plain HTTP" else f"https://{HOST}"
-    command = [program("hey"), "-c", str(CONNECTIONS), "-z", f"{seconds}s", "-t", "120"]
+    """Run `hey`, and return units for each CPU-second. Every request must succeed.
+
+    Each connection has a `hey` of its own. In a shared pool, Go dials anew for each request that has to wait
+    and then abandons the dial, which can turn 16 connections into thousands.
+    """
+    url = f"{'http' if workload.way == 'plain HTTP' else 'https'}://{HOST}"
+    command = [program("hey"), "-c", "1", "-z", f"{seconds}s", "-t", "120"]
     command += ["-x", f"http://127.0.0.1:{proxy.port}", "-disable-compression"]
     command += ["-disable-keepalive"] if workload.unit == "new connections" else []
+    command += [url + ("/large" if workload.unit == "MiB" else "/small")]
     before = proxy.cpu_seconds()
-    report = subprocess.check_output(
-        [*command, origin + ("/large" if workload.unit == "MiB" else "/small")], text=True
-    )
+    clients = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(CONNECTIONS)]
+    report = "".join(client.communicate()[0] for client in clients)
     spent = proxy.cpu_seconds() - before
-    statuses = dict(re.findall(r"\[(\d+)\]\s+(\d+) responses", report))
-    if set(statuses) != {"200"} or "Error distribution" in report:
+    statuses = re.findall(r"\[(\d+)\]\s+(\d+) responses", report)
+    if [status for status, _ in statuses] != ["200"] * CONNECTIONS or "Error distribution" in report:
         sys.exit(f"{workload}: not every request succeeded\n{report}")
-    return int(statuses["200"]) * (LARGE >> 20 if workload.unit == "MiB" else 1) / spent
+    return sum(int(count) for _, count in statuses) * (LARGE >> 20 if workload.unit == "MiB" else 1) / spent
 
 
 def latency(proxy: Running | None, way: str, requests: int = 2000) -> tuple[float, float]:
