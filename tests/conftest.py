@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,13 @@ from exitgate.verify.mocks.origin import Origin
 from tests.support.gate import Gate
 
 TEST_NAMES = ("ok.test", "*.ok.test", "other.test", "bad.test")
+
+
+def pytest_configure():
+    """A background job ignores these signals, and the commands under test would inherit that."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(wrapper=True)

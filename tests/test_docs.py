@@ -1,4 +1,4 @@
-"""The manual stays true to the tree: its links lead somewhere, its policies load, and its tables are whole."""
+"""The manual stays true to the tree: links lead somewhere, policies load, and tables are whole."""
 
 import re
 from pathlib import Path

@@ -125,7 +125,7 @@ async def test_killing_workers_and_the_store_loses_and_repeats_nothing(store):
     [
         (["--queue-size", "unlimited"], "at least 1MiB"),
         (["--brief-retention", "soon"], "cannot read"),
-        (["--admin", "9464"], "HOST:PORT"),
+        (["--admin", "nowhere"], "HOST:PORT"),
     ],
 )
 def test_bad_options_are_explained(options, message, tmp_path):
