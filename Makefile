@@ -41,9 +41,9 @@ bench: .venv/installed-dev  ## Exitgate beside Squid and mitmdump
 endure: .venv/installed-dev  ## The fault tests, and a soak of SOAK_SECONDS
 	EXITGATE_SOAK_SECONDS=$(or $(SOAK_SECONDS),600) $(PYTEST) -s -m system tests/endurance
 
-fuzz: .venv/installed-dev  ## Each parser for FUZZ_SECONDS
+fuzz: .venv/installed-dev  ## Each parser for FUZZ_SECONDS, or with FUZZ_RUNS inputs from a fixed seed
 	$(PIP) atheris
-	$(BIN)/python -m tests.fuzz.run --seconds $(or $(FUZZ_SECONDS),60)
+	$(BIN)/python -m tests.fuzz.run $(if $(FUZZ_RUNS),--runs $(FUZZ_RUNS),--seconds $(or $(FUZZ_SECONDS),60))
 
 pin:  ## Move constraints.txt to the newest versions
 	rm -rf .venv && $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --editable '.[dev]'

@@ -57,6 +57,7 @@ SECRET = "secrets: [{name: a, from_env: EXITGATE_TEST_UNSET, header: X, hosts: [
         ("deny:\n  - methods: [DELTE]", ":2: .*did you mean DELETE"),
         ("deny: [{}]", "needs a host"),
         ("deny:\n  -bad.test", ":1: .*put a space after the dash"),
+        ("deny:\n  \u00ad-bad.test", ":1: .*put a space after the dash"),
         ("deny: ['10.0.0.0/8:22']", "a range or a path"),
         ("deny: ['http://10.0.0.0/8']", "a range or a path"),
         ("deny: [{host: a.test, methods: [all]}]", "leave `methods` out"),

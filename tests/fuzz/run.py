@@ -8,6 +8,7 @@ import argparse
 import importlib
 import logging
 import multiprocessing
+import os
 import random
 import re
 import sys
@@ -33,7 +34,7 @@ def swap_a_token(data, words, rng):
     return data[: token.start()] + rng.choice(words).encode() + data[token.end() :]
 
 
-def fuzz(name, seconds, folder):
+def fuzz(name, effort, folder):
     """Ends the process, with status 0 if nothing was found."""
     import atheris
 
@@ -48,8 +49,7 @@ def fuzz(name, seconds, folder):
         "".join(f"\\x{byte:02x}" for byte in word.encode()) for word in target.WORDS if len(word) <= 64
     )
     words.write_text("".join(f'"{word}"\n' for word in escaped))
-    options = {
-        "max_total_time": seconds,
+    options = effort | {
         "max_len": MAX_INPUT_BYTES,
         "timeout": MAX_SECONDS_PER_INPUT,
         "dict": words,
@@ -74,6 +74,7 @@ def main():
     parser = argparse.ArgumentParser(description="Fuzz Exitgate's parsers.")
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"default: {', '.join(TARGETS)}")
     parser.add_argument("--seconds", type=int, default=60, help="for each target")
+    parser.add_argument("--runs", type=int, help="try this many inputs instead, from a fixed seed")
     parser.add_argument("--folder", type=Path, help="keeps the corpus and the findings; default: a new one")
     options = parser.parse_args()
     if unknown := set(options.targets) - set(TARGETS):
@@ -81,11 +82,15 @@ def main():
     if options.seconds < 1:
         parser.error("--seconds must be 1 or more")
     folder, failed = options.folder or Path(tempfile.mkdtemp(prefix="exitgate-fuzz-")), []
+    effort = (
+        {"runs": options.runs, "seed": 1, "reload": 0}
+        if options.runs
+        else {"max_total_time": options.seconds}
+    )
+    os.environ["PYTHONHASHSEED"] = "0"
     for name in options.targets or TARGETS:
-        print(f"Fuzzing {name} for {options.seconds} s", flush=True)
-        process = multiprocessing.get_context("spawn").Process(
-            target=fuzz, args=(name, options.seconds, folder)
-        )
+        print(f"Fuzzing {name}", flush=True)
+        process = multiprocessing.get_context("spawn").Process(target=fuzz, args=(name, effort, folder))
         process.start()
         process.join()
         if process.exitcode:

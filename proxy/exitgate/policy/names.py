@@ -86,11 +86,11 @@ def parse_pattern(text: str) -> HostPattern:
             if re.fullmatch(r"[0-9a-fA-F:.]+/\d+", text):
                 raise
             raise ValueError(f"{text!r} is not a host: use the keys schemes, ports and paths") from None
-    if text.startswith("-"):
-        raise ValueError(f"{text!r} is not a host: in a list, put a space after the dash")
     if text.startswith("."):
         raise ValueError(f"write '*{text}' for the subdomains, and {text[1:]!r} for the name itself")
     name = text.removeprefix("*.")
+    if name.startswith("-*") or ("*" not in name and parse_host(name).name.startswith("-")):
+        raise ValueError(f"{text!r} is not a host: in a list, put a space after the dash")
     if "*" in name:
         raise ValueError(f"{text!r}: a wildcard is a whole first label, as in '*.example.com'")
     host = parse_host(name)
