@@ -76,9 +76,9 @@ def serve(
     ] = "unlimited",
 ) -> None:
     """Run the proxy. SIGHUP reloads the policy, and SIGTERM lets requests finish."""
+    from exitgate.launch.children import GateCrew
     from exitgate.launch.listen import endpoint_of
     from exitgate.launch.listen import listen as bind
-    from exitgate.launch.supervisor import Supervisor
 
     keep_seconds = quantity("--log-retention", log_retention, parse_duration)
     keep_bytes = quantity("--log-retention-size", log_retention_size, parse_size)
@@ -102,11 +102,14 @@ def serve(
             None if admin == "off" else stack.enter_context(bind(Endpoint.parse(admin, "--admin"), "--admin"))
         )
         others = [endpoint_of(admin_socket)] if admin_socket else []
+        crew = stack.enter_context(closing(GateCrew(settings, listener)))
+        from exitgate.launch.supervisor import Supervisor  # It loads while the crew does.
+
         supervisor = Supervisor(settings, listener, others=others)
         signal.signal(signal.SIGHUP, lambda *_: supervisor.reload())
         signal.signal(signal.SIGTERM, lambda *_: supervisor.stop())
         signal.signal(signal.SIGINT, lambda *_: supervisor.stop())
-        supervisor.start()
+        supervisor.start(crew)
         if admin_socket:
             from exitgate.admin.server import AdminServer
             from exitgate.admin.ui import Ui

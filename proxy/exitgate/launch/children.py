@@ -2,15 +2,21 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from exitgate.launch.messages import Ready
+from exitgate.config.settings import Settings
+
+if TYPE_CHECKING:
+    from exitgate.launch.messages import Ready
 
 MAX_BACKOFF_SECONDS = 10
 
@@ -110,6 +116,29 @@ class GateChild(Child):
         if self.line:
             self.line.close()
         self.line, self.ready = None, False
+
+
+class GateCrew:
+    """The gate processes. They load their code and then wait, so they can start before the policy is read."""
+
+    def __init__(self, settings: Settings, listener: socket.socket) -> None:
+        self.metrics_dir = Path(tempfile.mkdtemp(prefix="exitgate-metrics-"))
+        environment = self.environment(())
+        self.gates = [GateChild(environment, listener, settings.log_stdout) for _ in range(settings.workers)]
+        try:
+            for gate in self.gates:
+                gate.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def environment(self, secret_variables: Sequence[str]) -> dict[str, str]:
+        return child_environment(secret_variables) | {"PROMETHEUS_MULTIPROC_DIR": str(self.metrics_dir)}
+
+    def close(self) -> None:
+        for gate in self.gates:
+            gate.reap(seconds=0)
+        shutil.rmtree(self.metrics_dir, ignore_errors=True)
 
 
 class WorkerChild(Child):

@@ -1,21 +1,18 @@
 """Runs a gate: its processes on one socket, a worker beside them, and reloads for all."""
 
 import logging
-import shutil
 import socket
 import ssl
-import tempfile
 import threading
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import wait
-from pathlib import Path
 from typing import Self
 
 from exitgate.config.keys import initialise, read_ca
 from exitgate.config.settings import Endpoint, Settings
 from exitgate.errors import ExitgateError
-from exitgate.launch.children import Child, GateChild, WorkerChild, child_environment
+from exitgate.launch.children import Child, GateChild, GateCrew, WorkerChild
 from exitgate.launch.listen import endpoint_of, listen
 from exitgate.launch.messages import Reloaded, Restarted, Start
 from exitgate.launch.watch import RulebookWatch
@@ -77,17 +74,13 @@ class Supervisor:
         """Safe in a signal handler. The first call lets requests finish, and a second does not."""
         self._stops += 1
 
-    def start(self) -> None:
+    def start(self, crew: GateCrew | None = None) -> None:
         """Return once every gate process is serving."""
-        self.metrics_dir = Path(tempfile.mkdtemp(prefix="exitgate-metrics-"))
-        secrets = [secret.rule for profile in self.policy.profiles.values() for secret in profile.secrets]
-        self._environment = child_environment([rule.from_env for rule in secrets if rule.from_env])
-        self._environment["PROMETHEUS_MULTIPROC_DIR"] = str(self.metrics_dir)
+        self._crew = crew or GateCrew(self.settings, self._listener)
+        self.metrics_dir = self._crew.metrics_dir
+        self._gates = self._crew.gates
+        self._children = [*self._gates]
         try:
-            for _ in range(self.settings.workers):
-                self._gates.append(GateChild(self._environment, self._listener, self.settings.log_stdout))
-                self._children.append(self._gates[-1])
-                self._gates[-1].start()
             for gate in self._gates:
                 gate.send(Start(self.settings, self._listeners, self._rulebook))
             self._wait_until_serving()
@@ -137,7 +130,9 @@ class Supervisor:
                 "EXITGATE_STATE": str(self.settings.state.path),
                 "EXITGATE_STORE": "",
             }
-            self._children.append(WorkerChild(self._environment | own))
+            secrets = [secret.rule for profile in self.policy.profiles.values() for secret in profile.secrets]
+            environment = self._crew.environment([rule.from_env for rule in secrets if rule.from_env])
+            self._children.append(WorkerChild(environment | own))
             self._children[-1].start()
 
     def _hear_gates(self) -> None:
@@ -194,7 +189,7 @@ class Supervisor:
             child.hang_up()
         for child in self._children:
             child.reap(seconds=5)
-        shutil.rmtree(self.metrics_dir, ignore_errors=True)
+        self._crew.close()
 
 
 def _check(settings: Settings) -> None:
