@@ -133,7 +133,8 @@ def test_keys_rotate_without_a_restart(serve, origin):
     gate = serve({"allow": [local("ok.test", origin)]})
 
     def works(grant):
-        return gate.client(grant).get(origin.url("ok.test")).status_code == 200
+        with contextlib.suppress(httpx.TransportError):  # A reload cuts a response that it finds in flight.
+            return gate.client(grant).get(origin.url("ok.test")).status_code == 200
 
     old = gate.grant("--client", "a")
     exitgate("init", "--state", gate.state, "--rotate-grant-key")

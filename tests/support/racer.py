@@ -5,6 +5,7 @@ It says "ready", waits for a line, and then prints one line for each thing that 
 
 import asyncio
 import itertools
+import os
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -32,7 +33,7 @@ async def contend(ledger, _, name):
 async def put_forever(_, captures, name):
     for n in itertools.count():
         await captures.put(capture(f"{name}-{n}"))
-        print(f"{name}-{n}", flush=True)
+        os.write(1, f"{name}-{n}\n".encode())  # In one piece, since a kill can come at any moment.
 
 
 async def claim_all(_, captures, name):
