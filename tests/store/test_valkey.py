@@ -50,6 +50,39 @@ async def test_a_killed_server_forgets_nothing_and_is_found_again(store):
 
 
 @on_loop
+async def test_once_the_ledger_is_back_no_capture_is_lost(store, monkeypatch):
+    ledger, gate = store.ledger(), store.captures()
+    store.server.kill()
+    with monkeypatch.context() as patch:
+        patch.setattr("exitgate.store.valkey.link.PROBE_INTERVAL", 600)
+        with pytest.raises(StoreUnavailable):
+            await gate.put(capture("lost"))
+        await asyncio.sleep(0)  # The queue's own probe begins its long wait.
+    with pytest.raises(StoreUnavailable):
+        await ledger.spend(ONE)
+    store.server.start()
+    await eventually(lambda: ledger.spent(["k"]))
+    await gate.put(capture("kept"))
+    assert (await store.captures("worker").claim()).capture.id == "kept"
+
+
+@on_loop
+async def test_the_ledgers_return_does_not_excuse_the_queues_format(store):
+    ledger, gate = store.ledger(), store.captures()
+    await gate.put(capture("a"))
+    with store.server.client() as admin:
+        admin.set("exitgate:captures:version", 2)
+    store.server.kill()
+    for call in (ledger.spend(ONE), gate.put(capture("b"))):
+        with pytest.raises(StoreUnavailable):
+            await call
+    store.server.start()
+    await eventually(lambda: ledger.spent(["k"]))
+    with pytest.raises(StoreUnavailable, match="newer release"):
+        await gate.put(capture("b"))
+
+
+@on_loop
 async def test_a_restart_between_calls_fails_none(store):
     ledger = store.ledger()
     await asyncio.gather(*(ledger.spend(ONE) for _ in range(20)))

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from hashlib import sha1
-from typing import Any
+from typing import Any, ClassVar
 
 from redis import exceptions
 from redis.asyncio import Connection, ConnectionPool, Redis, SSLConnection
@@ -47,6 +47,7 @@ class Link:
     """
 
     timeout = 2.0
+    _probes: ClassVar[dict["Link", asyncio.Task[None]]] = {}  # one for each open breaker in the process
 
     def __init__(self, server: Server, prefix: str, version: int) -> None:
         self._server, self._prefix, self._version = server, prefix, version
@@ -68,7 +69,6 @@ class Link:
         self._turns = asyncio.Semaphore(CONNECTIONS)
         self._checked = False
         self._fault: str | None = None  # why the breaker is open
-        self._prober: asyncio.Task[None] | None = None
 
     async def call(self, *command: Argument | Script, size: int = 0) -> Any:
         """Run a command. `size` is how many bytes may travel, and earns it more time."""
@@ -87,16 +87,16 @@ class Link:
                 refused = isinstance(error, exceptions.ResponseError)
                 if self._fault is None and (not refused or isinstance(error, exceptions.ReadOnlyError)):
                     self._fault = fault
-                    self._prober = asyncio.create_task(self._probe())
+                    self._probes[self] = asyncio.create_task(self._probe())
                 raise StoreUnavailable(fault) from None
 
     async def run(self, script: Script, keys: list[str], *arguments: Argument, size: int = 0) -> Any:
         return await self.call(script, len(keys), *keys, *arguments, size=size)
 
     async def close(self) -> None:
-        if self._prober:
-            self._prober.cancel()
-            await asyncio.wait([self._prober])
+        if probe := self._probes.pop(self, None):
+            probe.cancel()
+            await asyncio.wait([probe])
         self._fault, self._checked = None, False
         with suppress(exceptions.RedisError, OSError):
             async with asyncio.timeout(self.timeout):
@@ -128,9 +128,17 @@ class Link:
                 async with asyncio.timeout(self.timeout):
                     await self._pool.disconnect(inuse_connections=False)
                     await self._check()
-                self._fault = None
+                self._recover()
             except (exceptions.RedisError, OSError) as error:
-                self._fault = self._describe(error)
+                if self._fault:  # The other half may have found the server meanwhile.
+                    self._fault = self._describe(error)
+
+    def _recover(self) -> None:
+        """Close both halves' breakers at once, or requests that the ledger admits would lose captures."""
+        for link, probe in self._probes.copy().items():
+            if link._server == self._server and probe.get_loop() is asyncio.get_running_loop():
+                link._fault, link._checked = None, link is self
+                self._probes.pop(link).cancel()
 
     def _describe(self, error: Exception) -> str:
         cause = str(error) or "it did not answer in time"
