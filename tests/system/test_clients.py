@@ -70,8 +70,11 @@ def test_git_clones_and_pushes(shell_for, request, server, tmp_path, granted):
     shell = shell_for(origin, granted=granted)
     shell("git", "clone", origin.url("ok.test", "/repo.git"))
     assert (tmp_path / "repo/README").read_text() == "hello\n"
-    (tmp_path / "repo/large").write_bytes(os.urandom(3 << 20))  # Above 1 MiB, git sends a push in chunks.
-    shell("sh", "-c", "cd repo && git add large && git commit -m Second && git push")
+    shell("sh", "-c", "cd repo && git commit --allow-empty -m Second && git push")
+    assert repository.git("log", "-1", "--format=%s", "main") == "Second"
+    # Above 1 MiB, git sends a push in chunks. Over HTTP/2, some libcurls can then hang: see docs/clients.md.
+    (tmp_path / "repo/large").write_bytes(os.urandom(3 << 20))
+    shell("sh", "-c", "cd repo && git add large && git commit -m Third && git -c http.version=HTTP/1.1 push")
     assert repository.git("cat-file", "-s", "main:large") == str(3 << 20)
     assert origin.requests[-1].headers["Transfer-Encoding"] == "chunked"
     assert shell.gate.record(method="POST", status=200)["client"] == ("builder" if granted else "127.0.0.1")
