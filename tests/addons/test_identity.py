@@ -142,5 +142,5 @@ def test_keys_rotate_without_a_restart(serve, origin):
     assert eventually(lambda: works(new))
     assert works(old)
     exitgate("init", "--state", gate.state, "--retire-grant-keys")
-    assert eventually(lambda: not works(old))
+    assert eventually(lambda: works(old) is False)  # A cut response is no refusal.
     assert works(new)
