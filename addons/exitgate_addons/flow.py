@@ -136,12 +136,9 @@ class Flow:
         self.deadline.set(min(monotonic() + self._idle, self._ends_at))
 
     def count(self, meter: Meter, size: int) -> None:
-        """Runs for every chunk of every body and tunnel."""
-        if meter.count + size > meter.cap:
-            meter.check(size)
+        meter.check(size)
         meter.count += size
-        idle_at = monotonic() + self._idle
-        self.deadline.at = idle_at if idle_at < self._ends_at else self._ends_at
+        self.deadline.at = min(monotonic() + self._idle, self._ends_at)
 
     def abort(self, failure: Exception) -> None:
         """End the flow from outside its task."""

@@ -1,6 +1,7 @@
 """mitmproxy's HTTP/1 and HTTP/2 state machines, mended where a gate needs more of them.
 
-Every reliance on their insides is here, and tests/addons/engine/test_layers.py fails when one changes.
+Every reliance on their insides is here, but for how this package's `__init__` imports them.
+tests/addons/engine/test_layers.py fails when one changes.
 """
 
 import re

@@ -24,7 +24,7 @@ _INHERITED = ("PATH", "LANG", "LC_", "TZ", "TMPDIR", "PYTHON", "LD_LIBRARY_PATH"
 
 
 def child_environment(secret_variables: Sequence[str]) -> dict[str, str]:
-    """Only what Python and Exitgate need: no proxy variable, no SSLKEYLOGFILE and no secret."""
+    """Only what Python and Exitgate need: no proxy variable, SSLKEYLOGFILE or `secret_variables`."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -123,7 +123,7 @@ class GateCrew:
 
     def __init__(self, settings: Settings, listener: socket.socket) -> None:
         self.metrics_dir = Path(tempfile.mkdtemp(prefix="exitgate-metrics-"))
-        environment = self.environment(())
+        environment = self.environment(())  # No secret is left out: a gate is sent them all anyway.
         self.gates = [GateChild(environment, listener, settings.log_stdout) for _ in range(settings.workers)]
         try:
             for gate in self.gates:

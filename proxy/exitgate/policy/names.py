@@ -89,11 +89,11 @@ def parse_pattern(text: str) -> HostPattern:
     if text.startswith("."):
         raise ValueError(f"write '*{text}' for the subdomains, and {text[1:]!r} for the name itself")
     name = text.removeprefix("*.")
-    if name.startswith("-*") or ("*" not in name and parse_host(name).name.startswith("-")):
+    host = None if "*" in name else parse_host(name)
+    if name.startswith("-*") or (host and host.name.startswith("-")):
         raise ValueError(f"{text!r} is not a host: in a list, put a space after the dash")
-    if "*" in name:
+    if host is None:
         raise ValueError(f"{text!r}: a wildcard is a whole first label, as in '*.example.com'")
-    host = parse_host(name)
     if host.address is None:
         return HostPattern(host.name if name == text else f"*.{host.name}")
     if name != text:
