@@ -11,7 +11,7 @@ from exitgate.audit.reader import read_requests, scan
 from exitgate.audit.sources import Tail
 from exitgate.audit.writer import RequestLog
 from exitgate.errors import ExitgateError
-from tests.support.audit import KEY, allowed, entry, files, refused
+from tests.support.audit import KEY, allowed, entry, files, raw_records, refused
 
 
 def ids(records):
@@ -162,3 +162,24 @@ def test_stats_keep_the_busiest_among_endless_names(tmp_path, monkeypatch):
         {"host": "ok.test", "requests": 50, "refused": 0, "bytes_up": 0, "bytes_down": 500}
     ]
     assert (totals["decisions"], totals["approximate"]) == ({"allow": 50, "deny": 50}, True)
+
+
+def test_optional_fields_are_written_only_when_set_and_always_read(tmp_path):
+    log = RequestLog(tmp_path, KEY)
+    allowed(log)
+    allowed(log, operations=["git push refs/heads/a"], model="small", tokens_in=0, tokens_out=7)
+    log.close()
+    bare, _ = (record for record in raw_records(tmp_path) if record["type"] == "end")
+    assert not {"operations", "model", "tokens_in", "body_sha256", "linked_from"} & set(bare)
+    found = [(r["operations"], r["model"], r["tokens_in"]) for r in read_requests([tmp_path])]
+    assert found == [([], None, None), (["git push refs/heads/a"], "small", 0)]
+
+
+def test_a_crowded_record_counts_the_operations_left_out_and_keeps_its_hashes(tmp_path):
+    log = RequestLog(tmp_path, KEY)
+    allowed(log, operations=[f"git push refs/tags/v{n}" for n in range(100)])
+    allowed(log, operations=["😀" * 300] * 100, url="😀" * 3000, detail="😀" * 600, body_sha256="a" * 64)
+    log.close()
+    many, huge = read_requests([tmp_path])
+    assert many["operations"][-2:] == ["git push refs/tags/v30", "… and 69 more"]
+    assert huge["body_sha256"] == "a" * 64

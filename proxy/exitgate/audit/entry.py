@@ -45,6 +45,18 @@ class Entry:
     bytes_down: int = 0
     duration_ms: float | None = None
     detail: str | None = None
+    # The rest are left out of a record while they are unset.
+    operations: Sequence[str] = ()
+    model: str | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    body_sha256: str | None = None
+    body_type: str | None = None
+    recorded: str | None = None
+    credentials: Sequence[str] = ()
+    approved_by: str | None = None
+    linked_from: str | None = None
+    untrusted_since: str | None = None
     begun: bool = field(default=False, init=False)  # set by `RequestLog.begin`
 
     @property

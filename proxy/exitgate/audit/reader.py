@@ -6,7 +6,7 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import orjson
 from pydantic import Field, TypeAdapter
@@ -28,6 +28,10 @@ MAX_RUNS = 64
 _BOOKKEEPING = frozenset({"checkpoint", "file_opened", "file_closed"})
 
 type _Count = Annotated[int, Field(ge=0, lt=1 << 63)]
+# A record leaves these out while they are unset.
+_OptionalText = Annotated[str | None, Field(default=None)]
+_OptionalCount = Annotated[_Count | None, Field(default=None)]
+_OptionalList = Annotated[list[str], Field(default_factory=list)]
 
 
 class _Request(TypedDict):
@@ -56,6 +60,18 @@ class _Request(TypedDict):
     duration_ms: float | None
     detail: str | None
     writer: str
+    finished: Annotated[bool, Field(default=False)]
+    operations: _OptionalList
+    model: _OptionalText
+    tokens_in: _OptionalCount
+    tokens_out: _OptionalCount
+    body_sha256: _OptionalText
+    body_type: _OptionalText
+    recorded: _OptionalText
+    credentials: _OptionalList
+    approved_by: _OptionalText
+    linked_from: _OptionalText
+    untrusted_since: _OptionalText
 
 
 class _Summary(TypedDict):
@@ -69,9 +85,13 @@ class _Summary(TypedDict):
     code: str | None
     bytes_up: _Count
     bytes_down: _Count
+    operations: NotRequired[list[str]]
+    model: NotRequired[str]
+    tokens_in: NotRequired[_Count]
+    tokens_out: NotRequired[_Count]
 
 
-REQUEST_FIELDS = (*_Request.__annotations__, "finished")
+REQUEST_FIELDS = tuple(_Request.__annotations__)
 _read_whole = TypeAdapter(_Request).validator.validate_json
 _read_summary = TypeAdapter(_Summary).validator.validate_json
 

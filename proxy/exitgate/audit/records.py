@@ -3,9 +3,10 @@
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any
 
 import orjson
@@ -27,10 +28,27 @@ MAX_TEXT = 512
 MAX_NAME = 256
 MAX_WORD = 40
 MAX_ITEMS = 32
+MAX_OPERATIONS_TEXT = 1500
 
 # Names sort by the time of creation, which is the order of reading and of deletion.
 FILE_NAME = re.compile(r"\d{8}T\d{12}Z-(?P<writer>[0-9a-f]{12})-(?P<part>\d{1,12})\.jsonl")
 SIGNED_START = b'{"v":1,"type":"signed",'
+
+_OPTIONAL = (
+    "operations",
+    "model",
+    "tokens_in",
+    "tokens_out",
+    "body_sha256",
+    "body_type",
+    "recorded",
+    "credentials",
+    "approved_by",
+    "linked_from",
+    "untrusted_since",
+)
+_read_optional = attrgetter(*_OPTIONAL)
+_UNSET = _read_optional(Entry())
 
 
 def timestamp(moment: float) -> str:
@@ -58,35 +76,53 @@ def signed_message(digest: bytes) -> bytes:
 
 def request_body(phase: str, entry: Entry) -> bytes:
     """A `begin` or `end` record. Each stands alone, so a line-by-line consumer needs no join."""
-    return _encode(
-        {
-            "v": VERSION,
-            "type": phase,
-            "id": entry.id,
-            "time": timestamp(entry.time),
-            "kind": entry.kind,
-            "client": entry.client,
-            "source": entry.source,
-            "method": entry.method,
-            "url": entry.url and mask(entry.url, MAX_URL),
-            "host": entry.host,
-            "port": entry.port,
-            "address": entry.address,
-            "decision": entry.verdict,
-            "code": entry.code,
-            "rule": entry.rule,
-            "policy": entry.policy,
-            "profile": entry.profile,
-            "grant": entry.grant,
-            "secrets": entry.secrets,
-            "redirected_from": entry.redirected_from and mask(entry.redirected_from, MAX_TEXT),
-            "status": entry.status,
-            "bytes_up": entry.bytes_up,
-            "bytes_down": entry.bytes_down,
-            "duration_ms": entry.duration_ms and round(entry.duration_ms, 2),
-            "detail": entry.detail and mask(entry.detail, MAX_TEXT),
+    record: Record = {
+        "v": VERSION,
+        "type": phase,
+        "id": entry.id,
+        "time": timestamp(entry.time),
+        "kind": entry.kind,
+        "client": entry.client,
+        "source": entry.source,
+        "method": entry.method,
+        "url": entry.url and mask(entry.url, MAX_URL),
+        "host": entry.host,
+        "port": entry.port,
+        "address": entry.address,
+        "decision": entry.verdict,
+        "code": entry.code,
+        "rule": entry.rule,
+        "policy": entry.policy,
+        "profile": entry.profile,
+        "grant": entry.grant,
+        "secrets": entry.secrets,
+        "redirected_from": entry.redirected_from and mask(entry.redirected_from, MAX_TEXT),
+        "status": entry.status,
+        "bytes_up": entry.bytes_up,
+        "bytes_down": entry.bytes_down,
+        "duration_ms": entry.duration_ms and round(entry.duration_ms, 2),
+        "detail": entry.detail and mask(entry.detail, MAX_TEXT),
+    }
+    if (optional := _read_optional(entry)) != _UNSET:
+        record |= {
+            name: value for name, value in zip(_OPTIONAL, optional, strict=True) if value or value == 0
         }
-    )
+        if entry.operations:
+            record["operations"] = _listed(entry.operations)
+    return _encode(record)
+
+
+def _listed(operations: Sequence[str]) -> list[str]:
+    """As many operations as a line has room for, and a count of the others."""
+    listed: list[str] = []
+    room = MAX_OPERATIONS_TEXT
+    for operation in operations[: MAX_ITEMS - 1]:
+        text = mask(operation, MAX_NAME)
+        if (room := room - len(text)) < 0:
+            break
+        listed.append(text)
+    others = len(operations) - len(listed)
+    return [*listed, f"… and {others} more"] if others else listed
 
 
 def event_body(name: str, fields: Mapping[str, object], *, signed: bool = False) -> bytes:
@@ -113,7 +149,7 @@ def _encode(record: Record) -> bytes:
     limit = MAX_URL
     while True:
         bounded = {
-            key: _bound(value, MAX_WORD if key in _WORDS else min(limit, _LIMITS.get(key, MAX_URL)))
+            key: _bound(value, _WORDS.get(key) or min(limit, _LIMITS.get(key, MAX_URL)))
             for key, value in record.items()
         }
         body = json.dumps(bounded, separators=(",", ":")).encode()
@@ -123,8 +159,14 @@ def _encode(record: Record) -> bytes:
 
 
 # The gate's own words, which stay whole however much the rest must shrink.
-_WORDS = frozenset({"type", "event", "id", "time", "kind", "decision", "code"})
-_LIMITS = dict.fromkeys(("client", "source", "method", "host", "rule", "profile", "grant"), MAX_NAME)
+_WORDS = {
+    **dict.fromkeys(("type", "event", "id", "time", "kind", "decision", "code"), MAX_WORD),
+    **dict.fromkeys(("linked_from", "untrusted_since"), MAX_WORD),
+    **dict.fromkeys(("body_sha256", "recorded"), len(GENESIS)),
+}
+_LIMITS = dict.fromkeys(
+    ("client", "source", "method", "host", "rule", "profile", "grant", "model", "body_type"), MAX_NAME
+)
 
 
 def _bound(value: object, limit: int, depth: int = 0) -> object:

@@ -37,6 +37,12 @@ class Code(StrEnum):
     SECRET_MISUSE = auto()
     PRIVATE_TERM = auto()
     QUARANTINED = auto()
+    OPERATION_NOT_ALLOWED = auto()
+    CREDENTIAL_LEAK = auto()
+    URL_NOT_LINKED = auto()
+    READ_UNTRUSTED = auto()
+    APPROVAL_DENIED = auto()
+    APPROVAL_TIMEOUT = auto()
     AUTH_REQUIRED = auto(), 407
     REQUEST_TOO_LARGE = auto(), 413, "http_request_error"
     BUDGET_EXHAUSTED = auto(), 429, "http_request_error"
