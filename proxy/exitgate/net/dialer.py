@@ -7,94 +7,105 @@ import os
 import re
 import socket
 from collections.abc import Sequence
-from itertools import zip_longest
+from typing import Any, NamedTuple, cast
+
+import aiohappyeyeballs
 
 from exitgate.config.settings import Endpoint, ParentProxy
 from exitgate.policy.addresses import Address
 
 MAX_ATTEMPTS = 16
+"""For each address family."""
 ATTEMPT_DELAY = 0.25
 """Seconds before the next address is tried beside one that has not answered (RFC 8305, section 5)."""
+KEEPALIVE_SECONDS = 60
+"""A model may think in silence for longer than a NAT remembers an idle connection."""
 MAX_PARENT_HEAD = 16 * 1024
+
+_KEEPALIVE_IDLE: int = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]  # macOS's name
 
 
 async def dial(
     addresses: Sequence[Address], port: int, parent: ParentProxy | None
 ) -> tuple[socket.socket, Address]:
     """Connect to whichever address answers first. Raises OSError; the caller sets the time limit."""
-    if len(addresses) == 1:
-        return await _attempt(addresses[0], port, parent)
-    waiting = _alternate_families(addresses)[:MAX_ATTEMPTS]
-    attempts: set[asyncio.Task[tuple[socket.socket, Address]]] = set()
+    if parent is not None or len(addresses) > 1:
+        return await _Race(port, parent).run(addresses)
+    host = str(addresses[0])
+    sock = _new_socket(host)
     try:
-        while True:
-            if waiting:
-                attempts.add(asyncio.create_task(_attempt(waiting.pop(0), port, parent)))
-            delay = ATTEMPT_DELAY if waiting else None
-            done, _ = await asyncio.wait(attempts, timeout=delay, return_when=asyncio.FIRST_COMPLETED)
-            for attempt in done:
-                attempts.remove(attempt)
-                if attempt.exception() is None or not (attempts or waiting):
-                    return attempt.result()
-    finally:
-        for attempt in attempts:
-            if not attempt.cancel() and attempt.exception() is None:
-                attempt.result()[0].close()
-
-
-def _alternate_families(addresses: Sequence[Address]) -> list[Address]:
-    families = ([address for address in addresses if address.version == version] for version in (4, 6))
-    return [address for pair in zip_longest(*families) for address in pair if address is not None]
-
-
-async def _attempt(address: Address, port: int, parent: ParentProxy | None) -> tuple[socket.socket, Address]:
-    destination = Endpoint(str(address), port)
-    if parent is None:
-        return await _connect(destination), address
-    sock = await _connect_to_parent(parent.endpoint)
-    try:
-        await _ask_parent(sock, destination, parent.credentials)
+        await _connect(sock, (host, port))
     except BaseException:
         sock.close()
         raise
-    return sock, address
+    return sock, addresses[0]
 
 
-async def _connect(endpoint: Endpoint) -> socket.socket:
-    """uvloop's own `sock_connect` would hand the address to the system's resolver, in a thread."""
-    sock = socket.socket(socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET)
-    try:
-        sock.setblocking(False)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        if (error := sock.connect_ex(endpoint)) == errno.EINPROGRESS:
-            await _writable(sock)
-            error = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-        if error:
-            raise OSError(error, os.strerror(error))
-    except BaseException:
-        sock.close()
-        raise
+class _Route(NamedTuple):
+    """`peer` is where the socket connects: to the address itself, or to one of the parent proxy's."""
+
+    address: Address
+    peer: Endpoint
+
+
+class _Race:
+    """Happy Eyeballs over routes. The library connects by `sock_connect`, so this stands in for its loop."""
+
+    def __init__(self, port: int, parent: ParentProxy | None) -> None:
+        self._port, self._parent = port, parent
+        self._reached: dict[socket.socket, Address] = {}
+
+    async def run(self, addresses: Sequence[Address]) -> tuple[socket.socket, Address]:
+        parents = await _locate(self._parent.endpoint) if self._parent else []
+        candidates: list[Any] = [
+            (family, socket.SOCK_STREAM, 0, "", _Route(address, peer))
+            for version, family in ((4, socket.AF_INET), (6, socket.AF_INET6))
+            for address in [each for each in addresses if each.version == version][:MAX_ATTEMPTS]
+            for peer in parents or [Endpoint(str(address), self._port)]
+        ]
+        sock = await aiohappyeyeballs.start_connection(
+            candidates,
+            happy_eyeballs_delay=ATTEMPT_DELAY,
+            loop=cast(asyncio.AbstractEventLoop, self),
+            socket_factory=lambda candidate: _new_socket(cast(_Route, candidate[4]).peer.host),
+        )
+        return sock, self._reached[sock]
+
+    async def sock_connect(self, sock: socket.socket, route: _Route) -> None:
+        await _connect(sock, route.peer)
+        if self._parent:
+            await _ask_parent(sock, Endpoint(str(route.address), self._port), self._parent.credentials)
+        self._reached[sock] = route.address
+
+
+def _new_socket(host: str) -> socket.socket:
+    sock = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, 0)
+    sock.setblocking(False)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+    sock.setsockopt(socket.IPPROTO_TCP, _KEEPALIVE_IDLE, KEEPALIVE_SECONDS)
     return sock
 
 
-async def _writable(sock: socket.socket) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_writer(sock.fileno(), ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_writer(sock.fileno())
-
-
-async def _connect_to_parent(parent: Endpoint) -> socket.socket:
-    # The operator chose this name, so the system resolves it and it may well be private.
-    *others, last = await asyncio.get_running_loop().getaddrinfo(*parent, type=socket.SOCK_STREAM)
-    for found in others:
+async def _connect(sock: socket.socket, peer: tuple[str, int]) -> None:
+    """uvloop's own `sock_connect` would hand the address to the system's resolver, in a thread."""
+    if (error := sock.connect_ex(peer)) == errno.EINPROGRESS:
+        loop, descriptor = asyncio.get_running_loop(), sock.fileno()
+        writable: asyncio.Future[None] = loop.create_future()
+        loop.add_writer(descriptor, lambda: None if writable.done() else writable.set_result(None))
         try:
-            return await _connect(parent._replace(host=str(found[4][0])))
-        except OSError:
-            continue
-    return await _connect(parent._replace(host=str(last[4][0])))
+            await writable
+        finally:
+            loop.remove_writer(descriptor)
+        error = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+    if error:
+        raise OSError(error, os.strerror(error))
+
+
+async def _locate(parent: Endpoint) -> list[Endpoint]:
+    # The operator chose this name, so the system resolves it and it may well be private.
+    found = await asyncio.get_running_loop().getaddrinfo(*parent, type=socket.SOCK_STREAM)
+    return [parent._replace(host=str(each[4][0])) for each in found]
 
 
 async def _ask_parent(sock: socket.socket, destination: Endpoint, credentials: str | None) -> None:

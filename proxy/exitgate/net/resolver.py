@@ -1,9 +1,10 @@
 """Looks names up. The caller has judged the name: a query is already data leaving."""
 
 import asyncio
+import copy
 import ipaddress
 import time
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import dns.name
 import dns.nameserver
 import dns.rdata
 import dns.resolver
+from cachetools import LRUCache, TLRUCache
 
 from exitgate.config.settings import Endpoint
 from exitgate.net.descriptors import lacks_descriptors, out_of_descriptors, share_of_descriptors
@@ -29,9 +31,14 @@ MAX_ALIASES = 8
 MAX_PENDING = 1024
 CLIENT_SHARE = 0.25
 TIMEOUT = 5.0
-STRAGGLER_TIMEOUT = 1.0
+RESEND_AFTER = 1.5
+STRAGGLER_TIMEOUT = RESEND_AFTER + 1
 """How long one family's addresses wait for the other's. Some servers never answer AAAA queries."""
+PARTIAL_TTL = 2
+"""How long one family's addresses are kept without the other's. It is four times as long at each repeat."""
 
+_NO_EDNS = ("FORMERR", "NOTIMP", "BADVERS")
+"""What a server that does not know EDNS answers (RFC 6891, section 7)."""
 _HOSTS_FILE = Path("/etc/hosts")
 
 # dnspython would import these on first use, which fails a look-up when no descriptor is free.
@@ -60,9 +67,12 @@ class Resolver:
         else:
             self._use_system_settings()
         self._fixed["localhost"] = (ipaddress.IPv4Address("127.0.0.1"),)  # RFC 6761, section 6.3
-        self._stub.timeout, self._stub.lifetime = 1.5, TIMEOUT
+        self._stub.timeout, self._stub.lifetime = RESEND_AFTER, TIMEOUT
+        self._stub.use_edns(False)
+        self._plain_stub = copy.copy(self._stub)
         self._stub.use_edns(0, payload=1232)
-        self._cache: OrderedDict[str, tuple[float, tuple[Address, ...]]] = OrderedDict()
+        self._cache: TLRUCache[str, _Answer] = TLRUCache(CACHE_SIZE, lambda _, answer, now: now + answer.ttl)
+        self._partial_ttls: LRUCache[str, float] = LRUCache(CACHE_SIZE)
         self._pending: dict[str, asyncio.Task[tuple[Address, ...] | None]] = {}
         self._askers: Counter[str] = Counter()
         self._starved_at = 0.0
@@ -75,17 +85,28 @@ class Resolver:
         if _HOSTS_FILE.is_file():
             self._fixed = parse_hosts(_HOSTS_FILE.read_text(errors="replace"))
 
-    async def resolve(self, host: Host, client: str) -> tuple[Address, ...]:
-        """Return at least one address, or raise a Refusal."""
+    def cached(self, host: Host) -> tuple[Address, ...] | None:
+        """Return what `resolve` would, if that takes no query and is no refusal."""
         if host.address is not None:
             return (host.address,)
-        name = host.name
-        if name in self._fixed:
-            return self._fixed[name]
-        expires, cached = self._cache.get(name, (0, ()))
-        addresses: tuple[Address, ...] | None = cached
-        if expires > (asked_at := time.monotonic()):
+        if host.name in self._fixed:
+            return self._fixed[host.name]
+        try:
+            addresses = self._cache[host.name].addresses
+        except KeyError:
+            return None
+        if addresses:
             self._observe("cached", 0)
+        return addresses or None
+
+    async def resolve(self, host: Host, client: str) -> tuple[Address, ...]:
+        """Return at least one address, or raise a Refusal."""
+        if addresses := self.cached(host):
+            return addresses
+        name, asked_at = host.name, time.monotonic()
+        if name in self._cache:
+            self._observe("cached", 0)
+            addresses = ()
         else:
             addresses = await asyncio.shield(self._pending.get(name) or self._start(name, client))
         if addresses is None and self._starved_at >= asked_at:
@@ -116,10 +137,11 @@ class Resolver:
         if not addresses and len(answers) < 2:
             return None
         ttl = min((answer.ttl for answer in answers if answer.addresses), default=NEGATIVE_TTL)
-        self._cache[name] = (time.monotonic() + ttl, addresses)
-        self._cache.move_to_end(name)
-        if len(self._cache) > CACHE_SIZE:
-            self._cache.popitem(last=False)
+        partial_ttl = self._partial_ttls.pop(name, PARTIAL_TTL)
+        if len(answers) < 2:  # The missing family may be the only one that has a route.
+            ttl = min(ttl, partial_ttl)
+            self._partial_ttls[name] = 4 * ttl or PARTIAL_TTL
+        self._cache[name] = _Answer(addresses, ttl)
         return addresses
 
     async def _both_families(self, name: dns.name.Name) -> list[_Answer]:
@@ -139,7 +161,7 @@ class Resolver:
         try:
             async with asyncio.timeout(TIMEOUT):
                 for _ in range(MAX_ALIASES):
-                    answer = await self._stub.resolve(name, kind, search=False, raise_on_no_answer=False)
+                    answer = await self._ask(name, kind)
                     ttl = min(ttl, answer.chaining_result.minimum_ttl)
                     if answer.rrset or answer.canonical_name == name:
                         found = (ipaddress.ip_address(record.address) for record in answer.rrset or ())
@@ -153,6 +175,14 @@ class Resolver:
         except (dns.exception.DNSException, OSError):
             pass
         return None
+
+    async def _ask(self, name: dns.name.Name, kind: str) -> dns.resolver.Answer:
+        try:
+            return await self._stub.resolve(name, kind, search=False, raise_on_no_answer=False)
+        except dns.resolver.NoNameservers as failure:
+            if not any(cause in _NO_EDNS for *_, cause, _ in failure.kwargs["errors"]):
+                raise
+        return await self._plain_stub.resolve(name, kind, search=False, raise_on_no_answer=False)
 
 
 def parse_hosts(text: str) -> dict[str, tuple[Address, ...]]:
