@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 from exitgate.config.state import State
-from exitgate.store import open_captures, open_ledger
+from exitgate.store import open_captures, open_ledger, open_reads
 from exitgate.store.captures import Capture
 from exitgate.store.errors import StoreUnavailable
 from tests.support.valkey import Valkey
@@ -37,6 +37,9 @@ class Store:
 
     def captures(self, user="gate"):
         return self._closed_later(open_captures(self.url(user), self.state))
+
+    def reads(self, user="gate"):
+        return self._closed_later(open_reads(self.url(user), self.state))
 
     def _closed_later(self, half):
         self.opened.push_async_callback(half.close)

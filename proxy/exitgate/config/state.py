@@ -69,3 +69,7 @@ class State:
     @property
     def captures(self) -> Path:
         return self.path / "store" / "captures.db"
+
+    @property
+    def reads(self) -> Path:
+        return self.path / "store" / "reads.db"

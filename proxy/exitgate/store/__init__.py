@@ -9,8 +9,10 @@ from exitgate.config.state import State
 from exitgate.errors import ExitgateError
 from exitgate.store.captures import Captures
 from exitgate.store.ledger import Ledger
+from exitgate.store.reads import Reads
 from exitgate.store.sqlite.captures import SqliteCaptures
 from exitgate.store.sqlite.ledger import SqliteLedger
+from exitgate.store.sqlite.reads import SqliteReads
 from exitgate.store.url import Server, parse_store_url
 
 
@@ -32,6 +34,16 @@ def open_captures(url: str | None, state: State) -> Captures:
     from exitgate.store.valkey.captures import ValkeyCaptures
 
     return ValkeyCaptures(server)
+
+
+def open_reads(url: str | None, state: State) -> Reads:
+    """Return the links and marks at `url`, or without one the embedded ones in `state`."""
+    if not url:
+        return SqliteReads(state.reads)
+    server = _server(url)
+    from exitgate.store.valkey.reads import ValkeyReads
+
+    return ValkeyReads(server)
 
 
 def _server(url: str) -> Server:
