@@ -146,7 +146,8 @@ def test_an_event_stream_arrives_event_by_event_with_its_key_injected(shared, ht
 def test_no_secret_goes_over_plain_http_or_unverified_tls_or_a_tunnel(serve, origin, authority):
     with Origin(tls=authority.server_context("other.test")) as impostor:
         rules = [local("ok.test", origin, impostor), local("*.ok.test", impostor, tls="tunnel")]
-        secrets = [bearer("ok.test", origin, impostor), bearer("api.ok.test", impostor, name="second")]
+        rules.append(local("api.ok.test", origin))  # A secret that only tunnels reach would not load.
+        secrets = [bearer("ok.test", origin, impostor), bearer("api.ok.test", origin, impostor, name="two")]
         client = serve({"allow": rules, "secrets": secrets}, env=ENV).client()
         assert client.get(origin.url("ok.test")).text == "ok"
         assert client.get(origin.url("ok.test"), auth=("a", STAND_IN)).json()["code"] == "SECRET_MISUSE"

@@ -40,11 +40,11 @@ def issue(
     ] = None,
     max_concurrency: Annotated[int | None, typer.Option(metavar="N", min=1, help="Requests at once.")] = None,
     key: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             envvar="EXITGATE_GRANT_KEY",
             metavar="FILE",
-            help="The issuer's key.",
+            help="The issuer's key, or its PEM text.",
             show_default="the state's grant.key",
         ),
     ] = None,

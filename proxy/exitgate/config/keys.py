@@ -103,24 +103,38 @@ def read_ca(state: State) -> tuple[x509.Certificate, CaKey]:
 
 
 def _read_ca_key(path: Path) -> CaKey:
-    key = _read_private_key(path)
+    key = _private_key(_read(path), str(path))
     if not isinstance(key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey):
         raise ExitgateError(f"{path} must be an ECDSA or RSA key")
     return key
 
 
 def read_signing_key(path: Path) -> Ed25519PrivateKey:
-    key = _read_private_key(path)
+    return _signing_key(_read(path), str(path))
+
+
+def given_signing_key(key: str | bytes | os.PathLike[str]) -> Ed25519PrivateKey:
+    """Take a key's PEM text or its file's name. An error repeats only what is plainly a name."""
+    text = os.fsdecode(key)
+    if "PRIVATE KEY-----" in text:
+        return _signing_key(os.fsencode(text), "the key")
+    if os.path.exists(text) or re.fullmatch(r"[ -~]{1,24}|.*\.\w{1,8}", text):  # noqa: PTH110 (never raises)
+        return read_signing_key(Path(text))
+    raise ExitgateError("the key is neither PEM text nor the name of a file that exists")
+
+
+def _signing_key(data: bytes, name: str) -> Ed25519PrivateKey:
+    key = _private_key(data, name)
     if not isinstance(key, Ed25519PrivateKey):
-        raise ExitgateError(f"{path} must be an Ed25519 key")
+        raise ExitgateError(f"{name} must be an Ed25519 key")
     return key
 
 
-def _read_private_key(path: Path) -> PrivateKeyTypes:
+def _private_key(data: bytes, name: str) -> PrivateKeyTypes:
     try:
-        return serialization.load_pem_private_key(_read(path), password=None)
+        return serialization.load_pem_private_key(data, password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
-        raise ExitgateError(f"{path} is not an unencrypted private key in PEM form") from None
+        raise ExitgateError(f"{name} is not an unencrypted private key in PEM form") from None
 
 
 def read_public_keys(path: Path) -> tuple[bytes, ...]:

@@ -1,13 +1,13 @@
 """Joins a policy file with its presets, private terms and secrets, and the rules from the command line."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
+from exitgate.config.secret_values import SecretValues, beside, read_secret
 from exitgate.config.source import Location, PolicyError, Source
 from exitgate.config.textfile import read_text
 from exitgate.errors import ExitgateError
@@ -15,17 +15,13 @@ from exitgate.policy.document import DEFAULT_PROFILE, Document, Permissions, Sec
 from exitgate.policy.fields import did_you_mean
 from exitgate.policy.index import HostIndex
 from exitgate.policy.model import Allow, Deny, Policy, Profile, Secret
-from exitgate.policy.names import HostPattern
-from exitgate.policy.rules import AllowRule, Limits
+from exitgate.policy.names import Host, HostPattern
+from exitgate.policy.rules import AllowRule, Limits, Scope
 
 if TYPE_CHECKING:
     from exitgate.policy.terms import Terms
 
 PRESETS = Path(__file__).with_name("presets")
-
-MIN_SECRET_BYTES = 8
-"""Scrubbing a shorter value would mangle ordinary responses, and show where it occurs in them."""
-MAX_SECRET_BYTES = 16 * 1024
 
 
 def load_policy(
@@ -57,7 +53,7 @@ class Loader:
         path: Path | None,
         allow: Sequence[str],
         *,
-        with_secrets: bool,
+        with_secrets: bool = False,
         observe: bool,
         allow_in: str = DEFAULT_PROFILE,
         before_reading: Callable[[Path], None] = lambda _: None,
@@ -86,12 +82,18 @@ class Loader:
                 f"the policy has no profile {self._allow_in!r}: {did_you_mean(self._allow_in, profiles)}"
             )
         sources = HostIndex(
-            (HostPattern(str(network), network), profiles[name])
+            (HostPattern(str(network), network), name)
             for name, section in document.profiles.items()
             for network in section.sources
         )
         terms = {id(terms): terms for profile in profiles.values() for terms in profile.terms}
-        return Policy(document, self._digest.hexdigest()[:16], profiles, sources, tuple(terms.values()))
+        policy = Policy(document, self._digest.hexdigest()[:16], profiles, sources, tuple(terms.values()))
+        if not self._with_secrets:
+            return policy
+        values = SecretValues()
+        for secret in policy.secrets:
+            values.set(secret.rule, read_secret(secret, self._path))
+        return policy.holding(values.assign(policy))
 
     def _profile(self, name: str, section: Permissions, at: Location, parent: Profile | None) -> Profile:
         limits = (parent.limits if parent else Limits()).overlaid(section.limits)
@@ -149,33 +151,21 @@ class Loader:
                 raise self._source.error((*at, "private_terms_file"), str(error)) from None
 
     def _secret(self, rule: SecretRule, at: Location, allows: Sequence[Allow]) -> Secret:
-        tunnelled = {allow.rule.host.text for allow in allows if allow.rule.tls == "tunnel"}
         for index, scope in enumerate(rule.hosts):
-            if scope.host.text in tunnelled:
-                message = f"{scope.host} has `tls: tunnel`, where no secret can be added: remove one of them"
+            if tunnel := _tunnel_over(scope, allows):
+                message = (
+                    f"{scope.host} has `tls: tunnel` by {tunnel.label}, where no secret can be added: "
+                    "remove one of them, or put a rule for the host before a wildcard's"
+                )
                 raise self._source.error((*at, "hosts", index), message)
-        if not self._with_secrets:
-            return Secret(rule, None)
-        try:
-            return Secret(rule, self._secret_value(rule))
-        except ExitgateError as error:
-            raise self._source.error(at, str(error)) from None
-
-    def _secret_value(self, rule: SecretRule) -> bytes:
-        if rule.from_file is not None:
-            text = self._text(self._beside_policy(rule.from_file))
-        elif not (text := os.environ.get(rule.from_env or "", "")):
-            raise PolicyError(f"the variable {rule.from_env} is not set: set it where Exitgate starts")
-        text = text.strip()
-        if not text.isprintable() or not MIN_SECRET_BYTES <= len(text.encode()) <= MAX_SECRET_BYTES:
-            raise PolicyError(f"a secret must be one line of {MIN_SECRET_BYTES} to {MAX_SECRET_BYTES} bytes")
-        return text.encode()
+        if rule.from_file and "\0" in rule.from_file:
+            raise self._source.error(at, f"{rule.from_file!r} is not a file's name")
+        return Secret(rule, None, where=self._source.place(at))
 
     def _beside_policy(self, name: str) -> Path:
-        assert self._path is not None
         if "\0" in name:
             raise PolicyError(f"{name!r} is not a file's name")
-        return self._path.parent / os.path.expanduser(name)  # noqa: PTH111 (Path's raises on an unknown user)
+        return beside(self._path, name)
 
     def _text(self, path: Path) -> str:
         self._before_reading(path)
@@ -183,3 +173,29 @@ class Loader:
 
     def _note(self, text: str) -> None:
         self._digest.update(text.encode() + b"\0")
+
+
+def _tunnel_over(scope: Scope, allows: Sequence[Allow]) -> Allow | None:
+    """Return a rule that tunnels the scope's own pattern, or that does so for all of it that is allowed."""
+    tunnels = [allow for allow in allows if allow.rule.tls == "tunnel"]
+    for allow in tunnels:
+        if allow.rule.host == scope.host:
+            return allow
+    if not tunnels:
+        return None
+    # The first rule for a host and port decides. One host can stand for all that the same patterns match.
+    rules, inside = HostIndex((allow.rule.host, allow) for allow in allows), HostIndex([(scope.host, True)])
+    hosts = map(_a_host_of, (scope.host, *(allow.rule.host for allow in allows)))
+    deciding = []
+    for host in filter(inside.about, hosts):
+        for port in scope.ports or (443,):
+            deciding += [each for each in rules.about(host) if _opens_tls(each.rule, port)][:1]
+    return deciding[0] if deciding and all(allow.rule.tls == "tunnel" for allow in deciding) else None
+
+
+def _a_host_of(pattern: HostPattern) -> Host:
+    return Host(pattern.text.replace("*", "?"), pattern.network.network_address if pattern.network else None)
+
+
+def _opens_tls(rule: AllowRule, port: int) -> bool:
+    return "https" in rule.schemes and rule.covers_port("https", port)

@@ -58,9 +58,12 @@ class Source:
             location = location[:-1]
         return self._at(self._lines.get(location, 1))
 
-    def error(self, location: Location, message: str) -> PolicyError:
+    def place(self, location: Location) -> str:
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
-        return PolicyError(": ".join(filter(None, (self.where(location), path.lstrip("."), message))))
+        return ": ".join(filter(None, (self.where(location), path.lstrip("."))))
+
+    def error(self, location: Location, message: str) -> PolicyError:
+        return PolicyError(f"{self.place(location)}: {message}")
 
     def validate[M: BaseModel](self, model: type[M]) -> M:
         try:

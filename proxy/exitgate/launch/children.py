@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,23 +21,25 @@ if TYPE_CHECKING:
 
 MAX_BACKOFF_SECONDS = 10
 
-_INHERITED = ("PATH", "LANG", "LC_", "TZ", "TMPDIR", "PYTHON", "LD_LIBRARY_PATH", "HOME", "EXITGATE_")
+# Whole names, since a prefix such as LANG or PYTHON also begins the names of API keys.
+_INHERITED = re.compile(
+    r"PATH|HOME|LANG|LANGUAGE|LC_(ALL|CTYPE|MESSAGES)|TZ|TZDIR|TMPDIR|LD_LIBRARY_PATH"
+    r"|PYTHON(PATH|HOME|USERBASE|NOUSERSITE|PLATLIBDIR|PYCACHEPREFIX|DONTWRITEBYTECODE|HASHSEED|UTF8)"
+    r"|PYTHON(IOENCODING|UNBUFFERED|WARNINGS|DEVMODE|FAULTHANDLER|MALLOC|TRACEMALLOC|ASYNCIODEBUG)"
+    r"|EXITGATE_STORE_PASSWORD(_FILE)?"
+)
 
 
-def child_environment(secret_variables: Sequence[str]) -> dict[str, str]:
-    """Only what Python and Exitgate need: no proxy variable, SSLKEYLOGFILE or `secret_variables`."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(_INHERITED) and name not in secret_variables
-    }
+def child_environment() -> dict[str, str]:
+    """Only what Python and the store need: no secret, proxy variable or SSLKEYLOGFILE."""
+    return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
 
 
 class Child:
     role: str
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self._environment = environment
+        self.environment = environment
         self.process: subprocess.Popen[bytes] | None = None
         self._started_at = self._backoff = 0.0
 
@@ -48,7 +51,7 @@ class Child:
         # -P keeps the working directory, which a sandbox may be able to write to, off the import path.
         # A session of its own keeps Ctrl-C for the supervisor, which then stops its children in order.
         command = [sys.executable, "-P", "-m", *arguments]
-        self.process = subprocess.Popen(command, env=self._environment, start_new_session=True, **options)
+        self.process = subprocess.Popen(command, env=self.environment, start_new_session=True, **options)
 
     @property
     def alive(self) -> bool:
@@ -123,17 +126,16 @@ class GateCrew:
 
     def __init__(self, settings: Settings, listener: socket.socket) -> None:
         self.metrics_dir = Path(tempfile.mkdtemp(prefix="exitgate-metrics-"))
-        environment = self.environment(())  # No secret is left out: a gate is sent them all anyway.
-        self.gates = [GateChild(environment, listener, settings.log_stdout) for _ in range(settings.workers)]
+        self.environment = child_environment() | {"PROMETHEUS_MULTIPROC_DIR": str(self.metrics_dir)}
+        self.gates = [
+            GateChild(self.environment, listener, settings.log_stdout) for _ in range(settings.workers)
+        ]
         try:
             for gate in self.gates:
                 gate.start()
         except BaseException:
             self.close()
             raise
-
-    def environment(self, secret_variables: Sequence[str]) -> dict[str, str]:
-        return child_environment(secret_variables) | {"PROMETHEUS_MULTIPROC_DIR": str(self.metrics_dir)}
 
     def close(self) -> None:
         for gate in self.gates:

@@ -17,7 +17,7 @@ from typing import Self
 from pydantic import ValidationError
 
 from exitgate.config.environment import proxy_url
-from exitgate.config.keys import read_signing_key
+from exitgate.config.keys import given_signing_key
 from exitgate.config.load import parse_rule
 from exitgate.config.settings import Endpoint
 from exitgate.config.source import explain, real_problems
@@ -50,10 +50,10 @@ class Grant:
 
 
 class Issuer:
-    """Signs grants with the key in `key_file`, which is `grant.key` in a state folder. It needs no other."""
+    """Signs grants with the key of `grant.key` in a state folder. `key_file` is its path, or its text."""
 
-    def __init__(self, key_file: StrPath) -> None:
-        self._key = read_signing_key(Path(key_file))
+    def __init__(self, key_file: StrPath | bytes) -> None:
+        self._key = given_signing_key(key_file)
 
     @classmethod
     def from_state(cls, state: StrPath | None = None) -> Self:

@@ -20,7 +20,7 @@ class Start(NamedTuple):
 
 
 class Reloaded(NamedTuple):
-    """For one process to count and log. `error` says why the old policy stays."""
+    """For one process to count and log. `error` says which parts stay as they were, and why."""
 
     error: str | None
 

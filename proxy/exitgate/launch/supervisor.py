@@ -1,6 +1,7 @@
 """Runs a gate: its processes on one socket, a worker beside them, and reloads for all."""
 
 import logging
+import os
 import socket
 import ssl
 import threading
@@ -95,7 +96,7 @@ class Supervisor:
             while not self._stops:
                 self._hear_gates()
                 self._restart_the_dead()
-                if not self._frozen and (self._watch.changed() or self._reload_asked):
+                if not self._frozen:
                     self._reload()
             self._drain()
         finally:
@@ -125,15 +126,21 @@ class Supervisor:
         """A worker costs memory, so it starts with the first policy that has pages for it."""
         wanted = self.settings.page_worker and not self.settings.store and self.policy.converts_pages
         if wanted and len(self._children) == len(self._gates):
-            own = {
-                "EXITGATE_SUPERVISED": "1",
-                "EXITGATE_STATE": str(self.settings.state.path),
-                "EXITGATE_STORE": "",
-            }
-            secrets = [secret.rule for profile in self.policy.profiles.values() for secret in profile.secrets]
-            environment = self._crew.environment([rule.from_env for rule in secrets if rule.from_env])
-            self._children.append(WorkerChild(environment | own))
+            self._children.append(WorkerChild(self._worker_environment()))
             self._children[-1].start()
+        for worker in self._children[len(self._gates) :]:
+            if worker.environment != (environment := self._worker_environment()):
+                worker.environment = environment  # One of its variables has become a secret.
+                worker.terminate()
+
+    def _worker_environment(self) -> dict[str, str]:
+        """A worker takes its options from variables."""
+        options = {name: value for name, value in os.environ.items() if name.startswith("EXITGATE_")}
+        for secret in self.policy.secrets:
+            options.pop(secret.rule.from_env or "", None)
+        state = str(self.settings.state.path)
+        own = {"EXITGATE_SUPERVISED": "1", "EXITGATE_STATE": state, "EXITGATE_STORE": ""}
+        return self._crew.environment | options | own
 
     def _hear_gates(self) -> None:
         speaking = wait([gate.line for gate in self._gates if gate.line], POLL_SECONDS)
@@ -159,18 +166,21 @@ class Supervisor:
                 self._tell_one(Restarted(child.role))
 
     def _reload(self) -> None:
-        self._reload_asked = False
-        try:
-            self._rulebook = self._watch.load()
-        except ExitgateError as error:
-            logger.error("the policy was not reloaded, and the previous one stays in force:\n%s", error)
-            self._tell_one(Reloaded(str(error)))
+        asked = self._reload_asked
+        if asked:
+            self._reload_asked = False
+        if not (update := self._watch.poll(everything=asked)):
             return
-        for gate in self._gates:
-            gate.send(self._rulebook)
-        self._tell_one(Reloaded(None))
-        self._ensure_worker()
-        logger.info("reloaded the policy (%s)", self.policy.digest)
+        if update.rulebook:
+            self._rulebook = update.rulebook
+            for gate in self._gates:
+                gate.send(self._rulebook)
+            self._ensure_worker()
+        for fault in update.faults:
+            logger.error("%s", fault)
+        self._tell_one(Reloaded("\n".join(update.faults) or None))
+        if not update.faults:
+            logger.info("reloaded the policy (%s)", self.policy.digest)
 
     def _tell_one(self, message: Reloaded | Restarted) -> None:
         max(self._gates, key=lambda gate: gate.line is not None).send(message)

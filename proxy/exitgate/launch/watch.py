@@ -1,43 +1,142 @@
-"""Loads the rulebook, and notices when a file that it came from has changed."""
+"""Keeps a gate's rulebook current. It knows nothing of processes or sockets, so every driver can use it.
 
+The policy, the grant keys and each secret are separate parts. A part is read again when its own files have
+changed, and one that cannot be read keeps its last good value while the others move on.
+
+    watch = RulebookWatch(settings)
+    rulebook = watch.load()
+    while running:  # some ten times a second
+        if update := watch.poll():
+            rulebook = update.rulebook or rulebook
+"""
+
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from exitgate.config.keys import read_public_keys
 from exitgate.config.load import Loader
+from exitgate.config.secret_values import SecretNotSet, SecretValues, beside, read_secret
 from exitgate.config.settings import Settings
+from exitgate.errors import ExitgateError
 from exitgate.launch.messages import Rulebook
 from exitgate.policy.document import DEFAULT_PROFILE
+from exitgate.policy.model import Policy, Secret
 
 type _Stamps = dict[Path, tuple[int, ...] | None]
 
 
+class Update(NamedTuple):
+    """`rulebook` is None if no part could be read. Each fault says what stays as it was, and why."""
+
+    rulebook: Rulebook | None
+    faults: list[str]
+
+
 class RulebookWatch:
+    rulebook: Rulebook
+    _policy: Policy
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._loaded: _Stamps = {}
-        self._last_seen: _Stamps = {}
+        self._grant_keys: tuple[bytes, ...] = ()
+        self._values = SecretValues()
+        self._policy_files = _Files()
+        self._key_files = _Files()
+        self._secret_files: dict[object, _Files] = {}
 
     def load(self) -> Rulebook:
-        """Raises ExitgateError."""
-        settings, keys = self._settings, self._settings.state.grant_public_keys
-        stamps: _Stamps = {keys: _stamp(keys)}
-        loader = Loader(
-            settings.policy,
-            settings.allow,
-            with_secrets=True,
-            observe=settings.observe,
-            allow_in=settings.profile or DEFAULT_PROFILE,
-            before_reading=lambda path: stamps.update({path: _stamp(path)}),
-        )
-        try:
-            return Rulebook(loader.load(), read_public_keys(keys))
-        finally:
-            self._loaded = self._last_seen = stamps
+        """Read every part, or raise ExitgateError. A gate for one profile needs no other's secrets."""
+        self._read_policy()
+        self._read_keys()
+        for profile in self._policy.profiles.values():
+            for secret in profile.secrets:
+                try:
+                    self._read_secret(secret)
+                except SecretNotSet:
+                    if self._settings.profile in (None, profile.name):
+                        raise
+        return self._assemble()
 
     def changed(self) -> bool:
-        """True once a change has held still between two calls: half a policy may allow more than all."""
+        parts = self._policy_files, self._key_files, *self._secret_files.values()
+        for files in parts:
+            files.look()
+        return any(files.changed for files in parts)
+
+    def poll(self, *, everything: bool = False) -> Update | None:
+        """Read the parts that have changed, or `everything`. None means that there were none."""
+        if not self.changed() and not everything:
+            return None
+        faults: list[str] = []
+
+        def attempt(read: Callable[[], None], consequence: str) -> bool:
+            try:
+                read()
+            except ExitgateError as error:
+                faults.append(f"{consequence}:\n{error}")
+                return False
+            return True
+
+        fresh = False
+        if self._policy_files.changed or everything:
+            fresh |= attempt(
+                self._read_policy, "the policy was not reloaded, and the previous one stays in force"
+            )
+        if self._key_files.changed or everything:
+            fresh |= attempt(self._read_keys, "the grant keys were not reloaded, and the previous ones stay")
+        for source, secret in self._sources.items():
+            if source not in self._secret_files or self._secret_files[source].changed or everything:
+                consequence = f"the secret {secret.rule.name} was not read, and keeps any value that it had"
+                fresh |= attempt(partial(self._read_secret, secret), consequence)
+        return Update(self._assemble() if fresh else None, faults)
+
+    def _read_policy(self) -> None:
+        settings, self._policy_files = self._settings, _Files()
+        self._policy = Loader(
+            settings.policy,
+            settings.allow,
+            observe=settings.observe,
+            allow_in=settings.profile or DEFAULT_PROFILE,
+            before_reading=self._policy_files.add,
+        ).load()
+        self._sources = {secret.rule.source: secret for secret in self._policy.secrets}
+        self._secret_files = {key: files for key, files in self._secret_files.items() if key in self._sources}
+
+    def _read_keys(self) -> None:
+        self._key_files = _Files()
+        self._key_files.add(path := self._settings.state.grant_public_keys)
+        self._grant_keys = read_public_keys(path)
+
+    def _read_secret(self, secret: Secret) -> None:
+        rule, policy = secret.rule, self._settings.policy
+        files = self._secret_files[rule.source] = _Files()
+        if rule.from_file is not None:
+            files.add(beside(policy, rule.from_file))
+        self._values.set(rule, read_secret(secret, policy))
+
+    def _assemble(self) -> Rulebook:
+        self.rulebook = Rulebook(self._policy.holding(self._values.assign(self._policy)), self._grant_keys)
+        return self.rulebook
+
+
+class _Files:
+    """The files that one part came from."""
+
+    def __init__(self) -> None:
+        self._loaded: _Stamps = {}
+        self._last_seen: _Stamps = {}
+        self.changed = False
+
+    def add(self, path: Path) -> None:
+        """Call this before reading, so that a write during the read counts as a change."""
+        self._loaded[path] = self._last_seen[path] = _stamp(path)
+
+    def look(self) -> None:
+        """A change counts once it has held still between two calls: half a policy may allow more than all."""
         before, self._last_seen = self._last_seen, {path: _stamp(path) for path in self._loaded}
-        return self._last_seen == before != self._loaded
+        self.changed = self._last_seen == before != self._loaded
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

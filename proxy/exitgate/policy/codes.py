@@ -54,6 +54,7 @@ class Code(StrEnum):
     OVERLOADED = auto(), 503, "connection_limit_reached"
     AUDIT_UNAVAILABLE = auto(), 503, "proxy_internal_error"
     STORE_UNAVAILABLE = auto(), 503, "proxy_internal_error"
+    SECRET_UNAVAILABLE = auto(), 503, "proxy_internal_error"
     INTERNAL_ERROR = auto(), 503, "proxy_internal_error"
 
 

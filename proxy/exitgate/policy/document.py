@@ -99,6 +99,11 @@ class SecretRule(Section):
         return text
 
     @property
+    def source(self) -> object:
+        """Equal for rules that share one value."""
+        return self.from_env, self.from_file
+
+    @property
     def stand_in(self) -> str:
         """What the sandbox holds in place of the secret. SDKs want a key even where the gate adds it."""
         return self.placeholder or f"exitgate-placeholder-{self.name}"

@@ -30,8 +30,8 @@ class Client(NamedTuple):
 
 
 def identify_source(policy: Policy, source: Address) -> Client:
-    if profiles := policy.sources.containing(source):
-        return Client(str(source), profiles[0])
+    if names := policy.sources.containing(source):
+        return Client(str(source), policy.profiles[names[0]])
     if policy.auth_required:
         raise Refusal(Code.AUTH_REQUIRED, "This gate needs a grant as the proxy password.")
     return Client(str(source), policy.default)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from exitgate.policy.document import DEFAULT_PROFILE, Budget, Document, SecretRule
 from exitgate.policy.index import HostIndex
+from exitgate.policy.names import Host, HostPattern
 from exitgate.policy.rules import AllowRule, DenyRule, Limits
 
 if TYPE_CHECKING:
     from exitgate.policy.terms import Terms
+
+_NOTHING: frozenset[bytes] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +36,28 @@ class Deny:
 
 @dataclass(frozen=True, slots=True)
 class Secret:
-    """`value` is None in a policy that was loaded only to be looked at."""
+    """`value` is None if the source has none to give, or the policy was loaded only to be looked at."""
 
     rule: SecretRule
     value: bytes | None = field(repr=False)
+    retired: tuple[bytes, ...] = field(default=(), repr=False)
+    """Earlier values, newest first. They may still be valid, so they are scrubbed, and never sent."""
+    where: str = ""
+
+    @property
+    def known_values(self) -> tuple[bytes, ...]:
+        return (self.value, *self.retired) if self.value else self.retired
+
+
+class HeldSecrets(NamedTuple):
+    """A profile's secrets with their values, and the values that earlier policies let it send to a host."""
+
+    secrets: tuple[Secret, ...] = ()
+    withdrawn: tuple[tuple[HostPattern, bytes], ...] = ()
+
+    def by_host(self) -> HostIndex[tuple[bytes, ...]]:
+        current = [(scope.host, each.known_values) for each in self.secrets for scope in each.rule.hosts]
+        return HostIndex([*current, *((host, (value,)) for host, value in self.withdrawn)])
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,6 +72,12 @@ class Profile:
     secrets: tuple[Secret, ...]
     terms: tuple[Terms, ...]
     observe: bool
+    secret_values: HostIndex[tuple[bytes, ...]] = field(default=HostIndex(()), repr=False, kw_only=True)
+
+    def scrubbed(self, host: Host) -> frozenset[bytes]:
+        """Every value that this host may have been sent, under this policy or an earlier one."""
+        found = self.secret_values.about(host)
+        return frozenset().union(*found) if found else _NOTHING
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -59,13 +87,26 @@ class Policy:
     document: Document
     digest: str
     profiles: dict[str, Profile]
-    sources: HostIndex[Profile]
+    sources: HostIndex[str]
+    """The name of each address range's profile."""
     all_terms: tuple[Terms, ...]
     """Every profile's private terms. The log shows none of them, whoever sent one."""
 
     @property
     def default(self) -> Profile:
         return self.profiles[DEFAULT_PROFILE]
+
+    @property
+    def secrets(self) -> list[Secret]:
+        return [secret for profile in self.profiles.values() for secret in profile.secrets]
+
+    def holding(self, held: Mapping[str, HeldSecrets]) -> Policy:
+        """Return this policy with the values of its secrets."""
+        filled = {
+            name: replace(self.profiles[name], secrets=each.secrets, secret_values=each.by_host())
+            for name, each in held.items()
+        }
+        return replace(self, profiles=self.profiles | filled)
 
     @property
     def auth_required(self) -> bool:

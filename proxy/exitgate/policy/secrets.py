@@ -35,7 +35,7 @@ class Keyring:
         self._owners: dict[bytes, list[Secret]] = {}
         for secret in secrets:
             # Rules that share a value share a variable too, which can hold the stand-in of only one.
-            twins = [other for other in secrets if other.value == secret.value]
+            twins = [other for other in secrets if _share_a_value(secret, other)]
             self._owners.setdefault(secret.rule.stand_in.encode(), []).extend(twins)
         choices = b"|".join(map(re.escape, sorted(self._owners, key=len, reverse=True))) or b"(?!)"
         self._stand_in = re.compile(rb"(?<![A-Za-z0-9])(?:%b)(?![A-Za-z0-9])" % choices)
@@ -124,22 +124,31 @@ class Keyring:
 
     def _filled(self, sent: Sequence[bytes], secret: Secret) -> bytes | None:
         """Return what the secret's place is to hold, given what the client put there. None leaves that."""
-        assert secret.value is not None
         rule, first = secret.rule, sent[0] if sent else b""
         if swapped := self._swapped(first, secret):
             if rule.format is None:
                 return swapped
         elif not _is_blank(first) or (rule.placeholder and not first):
             return None
-        return (rule.format or "{secret}").encode().replace(b"{secret}", secret.value)
+        return (rule.format or "{secret}").encode().replace(b"{secret}", _value_of(secret))
 
     def _swapped(self, text: bytes, secret: Secret) -> bytes | None:
         """Only the first stand-in is replaced, so a client cannot make the origin echo many copies."""
-        assert secret.value is not None
         for found in self._stand_in.finditer(text):
             if secret in self._owners[found[0]]:
-                return text[: found.start()] + secret.value + text[found.end() :]
+                return text[: found.start()] + _value_of(secret) + text[found.end() :]
         return None
+
+
+def _value_of(secret: Secret) -> bytes:
+    if secret.value is None:
+        message = "The gate has no valid value for a secret that this request needs."
+        raise Refusal(Code.SECRET_UNAVAILABLE, message, rule=f"secret {secret.rule.name}", retry_after=5)
+    return secret.value
+
+
+def _share_a_value(one: Secret, other: Secret) -> bool:
+    return one.value == other.value if one.value else one.rule.source == other.rule.source
 
 
 def _admits(scope: Scope, request: Request, methods: set[str]) -> bool:

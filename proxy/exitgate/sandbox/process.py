@@ -31,7 +31,7 @@ class Sandbox:
             arguments = [str(theirs.fileno()), "isolated" if isolated else "unconfined"]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "exitgate.sandbox", *arguments],
-                env=child_environment(()),
+                env=child_environment(),
                 pass_fds=[theirs.fileno()],
             )
 
