@@ -11,7 +11,8 @@ import pytest
 import uvloop
 
 from exitgate.config.state import State
-from exitgate.store import open_captures, open_ledger, open_reads
+from exitgate.store import open_approvals, open_captures, open_ledger, open_reads
+from exitgate.store.approvals import Question
 from exitgate.store.captures import Capture
 from exitgate.store.errors import StoreUnavailable
 from tests.support.valkey import Valkey
@@ -40,6 +41,9 @@ class Store:
 
     def reads(self, user="gate"):
         return self._closed_later(open_reads(self.url(user), self.state))
+
+    def approvals(self, user="gate"):
+        return self._closed_later(open_approvals(self.url(user), self.state))
 
     def _closed_later(self, half):
         self.opened.push_async_callback(half.close)
@@ -92,6 +96,13 @@ def capture(name, body=b"<title>Title</title><p>Hello there.</p>", **changes):
         "fetched_at": datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC),
     }
     return Capture(id=name, body=body, **fields | changes)
+
+
+def question(path="/a", **changes):
+    scope = {"host": "site.example", "methods": ["POST"], "paths": [path]}
+    fields = {"client": "agent", "profile": "default", "request": "0" * 24, "rule": "ask[0]: *"}
+    fields |= {"method": "POST", "url": f"https://site.example{path}", "host": "site.example"}
+    return Question(fingerprint=path, **fields | {"scope": scope, "keep": str(scope)} | changes)
 
 
 async def drained(captures):

@@ -71,5 +71,9 @@ class State:
         return self.path / "store" / "captures.db"
 
     @property
+    def approvals(self) -> Path:
+        return self.path / "store" / "approvals.db"
+
+    @property
     def reads(self) -> Path:
         return self.path / "store" / "reads.db"

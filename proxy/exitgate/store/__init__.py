@@ -7,10 +7,12 @@ from importlib.util import find_spec
 
 from exitgate.config.state import State
 from exitgate.errors import ExitgateError
+from exitgate.store.approvals import Approvals
 from exitgate.store.captures import Captures
 from exitgate.store.ledger import Ledger
 from exitgate.store.reads import Reads
 from exitgate.store.sqlite.captures import SqliteCaptures
+from exitgate.store.sqlite.entries import SqliteEntries
 from exitgate.store.sqlite.ledger import SqliteLedger
 from exitgate.store.sqlite.reads import SqliteReads
 from exitgate.store.url import Server, parse_store_url
@@ -44,6 +46,16 @@ def open_reads(url: str | None, state: State) -> Reads:
     from exitgate.store.valkey.reads import ValkeyReads
 
     return ValkeyReads(server)
+
+
+def open_approvals(url: str | None, state: State) -> Approvals:
+    """Return the questions and answers at `url`, or without one the embedded ones in `state`."""
+    if not url:
+        return Approvals(SqliteEntries(state.approvals))
+    server = _server(url)
+    from exitgate.store.valkey.entries import ValkeyEntries
+
+    return Approvals(ValkeyEntries(server))
 
 
 def _server(url: str) -> Server:
