@@ -73,10 +73,24 @@ def test_a_process_that_dies_on_a_full_disk_is_replaced_once_there_is_room(disk,
     with full(disk):
         os.kill(*rig.processes, signal.SIGKILL)
         eventually(lambda: "restarting" in rig.gate.stderr)
-        waiting = rig.begin()
-        eventually(lambda: rig.gate.stderr.count("restarting") > 1 or select.select([waiting], [], [], 0)[0])
+        assert select.select([rig.begin()], [], [], 30)[0], "a client was left waiting"
         assert (rig.origins.plain.connections, readiness(rig)) == (0, 503)
 
     eventually(lambda: rig.ask() == "served")
     assert "exitgate_requests_total" in rig.gate.metrics()
     rig.audit()
+
+
+def test_a_process_is_replaced_at_once_if_only_the_temporary_volume_is_full(disk, start):
+    rig = start(env={"TMPDIR": str(disk)})
+    served = 'exitgate_requests_total{code="NONE",decision="allow"} %d.0'
+    assert rig.ask() == "served"
+    eventually(lambda: served % 1 in rig.gate.metrics())
+
+    with full(disk):
+        os.kill(*rig.processes, signal.SIGKILL)
+        eventually(lambda: "restarting" in rig.gate.stderr)
+        assert rig.ask() == "served"
+        eventually(lambda: served % 2 in rig.gate.metrics())
+
+    assert rig.gate.stderr.count("restarting") == 1

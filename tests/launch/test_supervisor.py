@@ -159,3 +159,18 @@ def test_gate_processes_do_not_outlive_a_killed_supervisor(serve):
     eventually(lambda: refuses_connections(gate.port))
     with pytest.raises(httpx.ConnectError):
         gate.client().get("http://ok.test/")
+
+
+def test_clients_are_refused_at_once_while_no_process_can_start(serve, origin):
+    gate = serve({"allow": [local("ok.test", origin)]})
+    key = gate.state / "audit.key"
+    moved = key.rename(gate.state / "moved")
+    os.kill(*gate.children("exitgate_addons"), signal.SIGKILL)
+    eventually(lambda: "restarting" in gate.stderr)
+
+    assert raw.read_until(gate.connect(), b"}").startswith(b"HTTP/1.1 503")
+    assert httpx.get(f"{gate.admin}/readyz", trust_env=False).status_code == 503
+
+    moved.rename(key)
+    eventually(lambda: httpx.get(f"{gate.admin}/readyz", trust_env=False).is_success, 60)
+    assert gate.client().get(origin.url("ok.test")).text == "ok"

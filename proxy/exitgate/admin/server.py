@@ -16,6 +16,7 @@ import h11
 
 from exitgate.admin.access import Access
 from exitgate.admin.reply import SECURITY_HEADERS, Reply, text
+from exitgate.launch import metric_files
 
 if TYPE_CHECKING:
     from exitgate.admin.ui import Ui
@@ -130,7 +131,8 @@ class AdminServer:
         if self._metrics_dir:
             registry = CollectorRegistry()
             MultiProcessCollector(registry, str(self._metrics_dir))  # type: ignore[no-untyped-call]
-        return Reply(HTTPStatus.OK, generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
+        with metric_files.lock:
+            return Reply(HTTPStatus.OK, generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
 
 
 def _exchange(connection: socket.socket, answer: Callable[[str, str, dict[str, str]], Reply]) -> None:

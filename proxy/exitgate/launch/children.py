@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import re
 import shutil
 import socket
@@ -10,14 +11,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from exitgate.config.settings import Settings
-
-if TYPE_CHECKING:
-    from exitgate.launch.messages import Ready
+from exitgate.launch.line import Line
 
 MAX_BACKOFF_SECONDS = 10
 
@@ -89,12 +87,19 @@ class GateChild(Child):
         super().__init__(environment)
         self._listener = listener
         self._stdout = None if log_stdout else subprocess.DEVNULL
-        self.line: Connection | None = None
+        self.line: Line | None = None
         self.ready = False
+        self._starts = 0  # since one that came as far as reporting
+
+    @property
+    def fails_to_start(self) -> bool:
+        return self._starts > 1
 
     def start(self) -> None:
         self.hang_up()
-        self.line, theirs = Pipe()
+        self._starts += 1
+        ours, theirs = socket.socketpair()
+        self.line = Line(ours)
         with theirs:
             shared = (self._listener.fileno(), theirs.fileno())
             arguments = map(str, shared)
@@ -104,16 +109,17 @@ class GateChild(Child):
 
     def send(self, message: object) -> None:
         if self.line:
-            with contextlib.suppress(OSError):  # It has died, and its successor will be told.
-                self.line.send(message)
+            self.line.send(pickle.dumps(message))
 
     def listen(self) -> None:
+        from exitgate.launch.messages import Ready  # Not before the processes are on their way.
+
         assert self.line is not None
-        try:
-            message: Ready = self.line.recv()
-            self.ready = message.ready
-        except (EOFError, OSError):
-            self.hang_up()
+        match self.line.receive():
+            case Ready(ready):
+                self.ready, self._starts = ready, 0
+            case None:
+                self.hang_up()
 
     def hang_up(self) -> None:
         if self.line:

@@ -13,8 +13,9 @@ from typing import Self
 from exitgate.config.keys import initialise, read_ca
 from exitgate.config.settings import Endpoint, Settings
 from exitgate.errors import ExitgateError
+from exitgate.launch import metric_files
 from exitgate.launch.children import Child, GateChild, GateCrew, WorkerChild
-from exitgate.launch.listen import endpoint_of, listen
+from exitgate.launch.listen import endpoint_of, listen, refuse_waiting
 from exitgate.launch.messages import Reloaded, Restarted, Start
 from exitgate.launch.watch import RulebookWatch
 from exitgate.policy.model import Policy
@@ -96,6 +97,8 @@ class Supervisor:
             while not self._stops:
                 self._hear_gates()
                 self._restart_the_dead()
+                if all(gate.fails_to_start for gate in self._gates):
+                    refuse_waiting(self._listener)
                 if not self._frozen:
                     self._reload()
             self._drain()
@@ -117,8 +120,8 @@ class Supervisor:
         until = time.monotonic() + START_SECONDS
         for gate in self._gates:
             assert gate.line is not None
-            if gate.line.poll(max(until - time.monotonic(), 0)):
-                gate.listen()
+            if wait([gate.line.fileno()], max(until - time.monotonic(), 0)):
+                self._hear(gate)
             if not gate.ready:
                 raise ExitgateError("a gate process could not start")
 
@@ -143,24 +146,28 @@ class Supervisor:
         return self._crew.environment | options | own
 
     def _hear_gates(self) -> None:
-        speaking = wait([gate.line for gate in self._gates if gate.line], POLL_SECONDS)
-        for gate in self._gates:
-            if gate.line in speaking:
-                gate.listen()
+        lines = {gate.line.fileno(): gate for gate in self._gates if gate.line}
+        speaking = wait(list(lines), POLL_SECONDS)
+        for descriptor, gate in lines.items():
+            if descriptor in speaking:
+                self._hear(gate)
+
+    def _hear(self, gate: GateChild) -> None:
+        was_ready = gate.ready
+        gate.listen()
+        if gate.process and gate.ready and not was_ready:
+            metric_files.reserve(self.metrics_dir, gate.process.pid)
 
     def _restart_the_dead(self) -> None:
         for child in self._children:
-            if child.process and child.due_for_restart():
-                logger.warning(
-                    "a %s process ended with status %s; restarting it", child.role, child.process.poll()
-                )
-                for stale in self.metrics_dir.glob(f"gauge_live*_{child.process.pid}.db"):
-                    stale.unlink()
+            if (dead := child.process) and child.due_for_restart():
+                logger.warning("a %s process ended with status %s; restarting it", child.role, dead.poll())
                 try:
                     child.start()
                 except OSError as error:
                     logger.error("cannot restart it yet: %s", error.strerror)
                     continue
+                metric_files.hand_over(self.metrics_dir, dead.pid, child.process.pid)
                 if isinstance(child, GateChild):
                     child.send(Start(self.settings, self._listeners, self._rulebook))
                 self._tell_one(Restarted(child.role))

@@ -1,0 +1,44 @@
+"""The supervisor's end of its socket to one gate process."""
+
+import contextlib
+import os
+import socket
+import threading
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+
+
+class Line:
+    """Sending never waits: a thread does the writing, so a process that has stopped reading blocks no one."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self._reader = Connection(os.dup(sock.fileno()), writable=False)
+        self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
+        writer = Connection(os.dup(sock.fileno()), readable=False)
+        threading.Thread(target=self._write, args=(writer,), name="exitgate line", daemon=True).start()
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, pickled: bytes) -> None:
+        self._outbox.put(pickled)
+
+    def receive(self) -> object:
+        """Call this once the line is readable. None means that the other end has closed."""
+        try:
+            return self._reader.recv()
+        except (EOFError, OSError):
+            return None
+
+    def close(self) -> None:
+        self._outbox.put(None)
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # This also ends a write that is waiting.
+        self._socket.close()
+        self._reader.close()
+
+    def _write(self, writer: Connection) -> None:
+        with writer, contextlib.suppress(OSError):  # The process has died, and its successor will be told.
+            for pickled in iter(self._outbox.get, None):
+                writer.send_bytes(pickled)
