@@ -7,7 +7,7 @@ from time import time as now
 from typing import Literal
 
 type Decision = Literal["allow", "deny", "would_deny", "abort"]
-type Kind = Literal["http", "websocket", "tunnel", "connect"]
+type Kind = Literal["http", "websocket", "tunnel", "tcp", "connect"]
 
 
 def fresh_id() -> str:

@@ -18,6 +18,8 @@ from exitgate.policy.rules import AllowRule
 from exitgate.policy.target import Target
 
 MAX_ITEMS = 5
+# SSH, mail, LDAP, SQL Server, Oracle, MySQL, PostgreSQL, AMQP, Redis, Kafka, git and MongoDB.
+_NOT_HTTP = frozenset({22, 465, 587, 993, 636, 1433, 1521, 3306, 5432, 5671, 5672, 6379, 9092, 9418, 27017})
 _NOTES: dict[str, str] = {
     Code.BLOCKED_ADDRESS: "Leads to an address that is not public. No rule is proposed for that.",
     Code.HOST_MISMATCH: "The client named two different hosts. No rule admits that.",
@@ -73,7 +75,10 @@ def allow_option(target: Target, addresses: Iterable[Address] = (), **settings: 
 
 
 def _fields(requests: Sequence[Request], code: str) -> Fields:
-    fields = origin_fields(requests[0].target)
+    target = requests[0].target
+    if target.port in _NOT_HTTP and all(request.method == "CONNECT" for request in requests):
+        return {"host": target.host.name, "ports": [target.port], "tcp": True}
+    fields = origin_fields(target)
     fields["schemes"] = sorted({request.target.scheme for request in requests})
     methods = {request.method for request in requests}
     if "CONNECT" not in methods:  # a refused CONNECT never showed what it would carry

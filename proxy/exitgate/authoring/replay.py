@@ -113,6 +113,9 @@ def _judge(record: Record, profile: Profile) -> Verdict:
             # An exchange that a cap broke off was counted a little past it.
             if size > limit and record["code"] != code:
                 return Verdict(None, Refusal(code, "Over the cap.", rule=allow.label))
+        if record["kind"] == "tcp" and not allow.rule.tcp and record["decision"] != "deny":
+            message = "The rule does not carry raw TCP."
+            return Verdict(None, Refusal(Code.PROTOCOL_NOT_ALLOWED, message, rule=allow.label))
         if record["kind"] == "tunnel" and allow.rule.looks_inside and record["decision"] != "deny":
             message = "The rule limits requests that the tunnel hid."
             return Verdict(None, Refusal(Code.PROTOCOL_NOT_ALLOWED, message, rule=allow.label))

@@ -73,6 +73,11 @@ class _Use:
             self.reads = True
 
     def rules(self) -> Iterator[Remarked]:
+        if self.kept.get("tcp"):
+            yield Remarked(
+                {"host": self.origin.host.name, "ports": [self.origin.port]} | self.kept, self.remark
+            )
+            return
         for scope in [{}] if self.kept.get("tls") == "tunnel" else self._scopes():
             yield Remarked(origin_fields(self.origin) | scope | self.kept, self.remark)
 
@@ -184,6 +189,8 @@ class _Traffic:
         use = self._uses[key]
         if record["kind"] == "tunnel" and not refused and not (allow and allow.where):
             use.kept["tls"] = "tunnel"
+        if record["kind"] == "tcp" and not refused:
+            use.kept["tcp"] = True
         if refused:
             blind = " before its method was seen" if request.method == "CONNECT" else ""
             use.remark = f"Refused so far{blind}. Keep this only if you trust the client that asked."

@@ -153,8 +153,9 @@ class Loader:
     def _secret(self, rule: SecretRule, at: Location, allows: Sequence[Allow]) -> Secret:
         for index, scope in enumerate(rule.hosts):
             if tunnel := _tunnel_over(scope, allows):
+                setting = "tcp: true" if tunnel.rule.tcp else "tls: tunnel"
                 message = (
-                    f"{scope.host} has `tls: tunnel` by {tunnel.label}, where no secret can be added: "
+                    f"{scope.host} has `{setting}` by {tunnel.label}, where no secret can be added: "
                     "remove one of them, or put a rule for the host before a wildcard's"
                 )
                 raise self._source.error((*at, "hosts", index), message)
@@ -177,9 +178,11 @@ class Loader:
 
 def _tunnel_over(scope: Scope, allows: Sequence[Allow]) -> Allow | None:
     """Return a rule that tunnels the scope's own pattern, or that does so for all of it that is allowed."""
-    tunnels = [allow for allow in allows if allow.rule.tls == "tunnel"]
+    tunnels = [allow for allow in allows if allow.rule.opaque]
     for allow in tunnels:
-        if allow.rule.host == scope.host:
+        # SSH to a host leaves room for a secret on its HTTPS port.
+        on_port = not allow.rule.tcp or any(_opens_tls(allow.rule, port) for port in scope.ports or (443,))
+        if allow.rule.host == scope.host and on_port:
             return allow
     if not tunnels:
         return None
@@ -190,7 +193,7 @@ def _tunnel_over(scope: Scope, allows: Sequence[Allow]) -> Allow | None:
     for host in filter(inside.about, hosts):
         for port in scope.ports or (443,):
             deciding += [each for each in rules.about(host) if _opens_tls(each.rule, port)][:1]
-    return deciding[0] if deciding and all(allow.rule.tls == "tunnel" for allow in deciding) else None
+    return deciding[0] if deciding and all(allow.rule.opaque for allow in deciding) else None
 
 
 def _a_host_of(pattern: HostPattern) -> Host:

@@ -123,16 +123,22 @@ def _decide_connect(profile: Profile, request: Request, space: Space) -> Verdict
     if tunnels(verdict.enforce(), target):
         _refuse_blind_spots(_denies_about(profile, target), target)
         scopes = space.about(target.host) if space is not None else None
-        if scopes is not None and all(scope.looks_inside or miss(scope, request) for scope in scopes):
+        tcp = verdict.enforce().rule.tcp
+        if scopes is not None and all(_needs_sight(scope, tcp) or miss(scope, request) for scope in scopes):
             raise Refusal(
                 Code.OUT_OF_SCOPE, "This grant limits requests, which a tunnel hides.", rule="grant"
             )
     return verdict
 
 
+def _needs_sight(scope: Scope, tcp: bool) -> bool:
+    """A tunnel is seen to start as TLS. Raw TCP is not, so it cannot be held to https."""
+    return scope.looks_inside or (tcp and "http" not in scope.schemes)
+
+
 def tunnels(allow: Allow, target: Target) -> bool:
     """True if the CONNECT that `allow` admitted is relayed without being decrypted."""
-    return allow.rule.tls == "tunnel" and allow.rule.covers_port("https", target.port)
+    return allow.rule.opaque and allow.rule.covers_port("https", target.port)
 
 
 def within(space: HostIndex[Scope], request: Request) -> bool:

@@ -145,13 +145,16 @@ class AllowRule(Scope):
     private_terms: Annotated[Literal["refuse", "ignore"], AnyCase] = "refuse"
     quarantine: Annotated[Literal["withhold", "flag"], AnyCase] = "withhold"
     tls: Annotated[Literal["inspect", "tunnel"], AnyCase] = "inspect"
+    tcp: bool = Field(False, description="Carry any bytes, unread, to this one host and these ports.")
     private_addresses: Many[Range] = ()
     capture: bool = False
     deliver: Annotated[Literal["raw", "text", "json"], AnyCase] = "raw"
 
     @model_validator(mode="after")
     def _check_enforceable(self) -> Self:
-        if self.tls == "tunnel":
+        if self.tcp:
+            self._check_tcp()
+        if self.opaque:
             self._check_tunnel()
         if self.deliver != "raw" and self.websocket:
             raise key_error(
@@ -164,7 +167,17 @@ class AllowRule(Scope):
                 raise key_error("private_addresses", f"{network} can never be excepted: remove it")
         return self
 
+    def _check_tcp(self) -> None:
+        host = self.host
+        if "*" in host.text or (host.network and host.network.num_addresses > 1):
+            raise key_error("host", "`tcp: true` carries anything, so it needs one host by name or address")
+        if not self.ports:
+            raise key_error("tcp", "name the ports too, as in `ports: [22]`")
+        for key in sorted(self.model_fields_set & {"schemes", "tls", "websocket"}):
+            raise key_error(key, "cannot be enforced with `tcp: true`, which carries any bytes: remove one")
+
     def _check_tunnel(self) -> None:
+        setting = "tcp: true" if self.tcp else "tls: tunnel"
         asked = self.model_fields_set
         needs_sight = {
             "methods": self.methods,
@@ -180,9 +193,12 @@ class AllowRule(Scope):
         }
         for key, needed in needs_sight.items():
             if needed:
-                raise key_error(
-                    key, "cannot be enforced with `tls: tunnel`, which hides requests: remove one"
-                )
+                raise key_error(key, f"cannot be enforced with `{setting}`, which hides requests: remove one")
+
+    @property
+    def opaque(self) -> bool:
+        """True if a CONNECT under this rule is relayed unread."""
+        return self.tcp or self.tls == "tunnel"
 
     @property
     def allows_websocket(self) -> bool:
