@@ -122,6 +122,55 @@ def test_stats_count_summarised_refusals_too(log):
     assert "603 requests: 601 deny, 2 allow" in run("stats")
 
 
+@pytest.mark.parametrize(
+    ("words", "hosts"),
+    [
+        ("git push", ["a.test"]),
+        ("git  push refs/heads/main", ["a.test"]),
+        ("* delete_*", ["b.test"]),
+        ("git pu", []),
+        ("*", ["a.test", "b.test"]),
+    ],
+)
+def test_requests_are_chosen_by_operation(log, words, hosts):
+    allowed(log, "a.test", operations=["git push refs/heads/x", "git push refs/heads/main"])
+    refused(log, "b.test", operations=["mcp tools/call delete_project"])
+    assert [record["host"] for record in objects("--operation", words)] == hosts
+    assert objects("stats", "--operation", words)[0]["requests"] == len(hosts)
+
+
+def test_stats_add_up_operations_and_tokens(log):
+    for tokens in (10, 2000):
+        allowed(log, model="small", tokens_in=tokens, tokens_out=1, operations=["a", "a"])
+    refused(log, model="large", operations=["a", *map(str, range(99))])
+    [totals] = objects("stats", "--top", 99)
+    assert totals["operations"][0] == {"operation": "a", "requests": 3, "refused": 1}
+    assert not any("more" in row["operation"] for row in totals["operations"])
+    assert [tuple(row.values()) for row in totals["models"]] == [
+        ("small", 2, 0, 2010, 2),
+        ("large", 1, 1, 0, 0),
+    ]
+    assert "2,010 tokens in, 2 out" in run("stats")
+
+
+def test_show_prints_one_request(log):
+    request = allowed(log, operations=["git read", HOSTILE])
+    text = run("show", request.id)
+    assert ["status", "200"] in [line.split() for line in text.splitlines()]
+    assert "git read" in text
+    assert text.replace("\n", "").isprintable()
+    assert objects("show", request.id) == objects("--id", request.id)
+    with pytest.raises(ExitgateError, match="no recorded body"):
+        run("show", request.id, "--body")
+    with pytest.raises(ExitgateError, match="has no request"):
+        run("show", request.id[:-1])
+
+
+def test_show_gives_a_body_to_a_pipe_exactly(log):
+    log.begin(request := entry(), body := bytes(range(256)))
+    assert CliRunner().invoke(command, ["show", request.id, "--body"]).stdout_bytes == body
+
+
 def test_verify_needs_only_the_public_key_and_exits_with_its_verdict(log, state, tmp_path):
     state.audit_key.unlink()
     assert "Intact" in run("verify")

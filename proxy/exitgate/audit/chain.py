@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from exitgate.audit import records
+from exitgate.audit import bodies, records
 
 STDOUT = 1
 WITNESSED_FILES = 24
@@ -34,6 +34,7 @@ class Chain:
         self.unsigned = 0
         self.name = ""
         self.size = 0
+        self.bodies_size = 0
         self.opened = 0.0
         self._folder = folder
         self._key = key
@@ -69,6 +70,13 @@ class Chain:
         if self.queue:
             self._append(self._fd, self.queue)
         self._print()
+
+    def keep(self, body: bytes) -> str:
+        """Write a request's body beside the open file, and return its hash. Raises OSError."""
+        self.write()
+        digest = bodies.append(bodies.beside(self._folder / self.name), body)
+        self.bodies_size += len(body)
+        return digest
 
     def seal(self, event: str, *, durably: bool = False) -> None:
         """End the open file with a signed record. The next `write` starts another."""
@@ -106,7 +114,7 @@ class Chain:
         with contextlib.suppress(OSError):  # some network volumes have no locks
             fcntl.flock(fd, fcntl.LOCK_EX)
         self._part += 1
-        self.name, self.size, self.opened = name, 0, opened
+        self.name, self.size, self.bodies_size, self.opened = name, 0, 0, opened
         return fd
 
     def _saw(self) -> list[str]:
@@ -129,9 +137,9 @@ class Chain:
         }
         return records.event_body("file_opened" if self._seq else "writer_started", fields, signed=True)
 
-    def _append(self, fd: int, bodies: deque[bytes]) -> None:
+    def _append(self, fd: int, queue: deque[bytes]) -> None:
         lines, heads = [], [self._head]
-        for seq, body in enumerate(bodies, self._seq + 1):
+        for seq, body in enumerate(queue, self._seq + 1):
             covered = self._link % (body, seq)
             head = records.link(heads[-1], covered)
             heads.append(head)
@@ -154,7 +162,7 @@ class Chain:
                 with contextlib.suppress(OSError):
                     os.ftruncate(fd, self.size + len(data))
             for _ in range(whole):
-                bodies.popleft()
+                queue.popleft()
             self._head = heads[whole]
             self._seq += whole
             self.size += len(data)

@@ -34,6 +34,8 @@ def table_row(record: Record, *, colour: bool) -> str:
             f"{size(record['bytes_up']):>9}  {size(record['bytes_down']):>9}  "
             f"{record['method'] or '-'} {record['url'] or record['host'] or '-'}"
         )
+        if record.get("operations"):
+            rest += f"  [{', '.join(record['operations'])}]"
     decision = f"{printable(label):10}"
     if colour and label in _COLOURS:
         decision = f"\x1b[{_COLOURS[label]}m{decision}\x1b[0m"
@@ -42,6 +44,17 @@ def table_row(record: Record, *, colour: bool) -> str:
         printable(_plain(record.get("client") or "-")),
     )
     return f"{time}  {client:16}  {decision}  {printable(rest)}"
+
+
+def request_text(record: Record) -> str:
+    """Each field that is set, on a line of its own."""
+    shown = {name: value for name, value in record.items() if name != "v" and value not in (None, [])}
+    width = max(map(len, shown))
+    return "\n".join(
+        f"{'' if index else name:{width}}  {printable(_plain(item))}"
+        for name, value in shown.items()
+        for index, item in enumerate(value if isinstance(value, list) else [value])
+    )
 
 
 def _plain(value: object) -> str:
@@ -64,13 +77,15 @@ def stats_text(totals: Record) -> str:
     if totals["first"]:
         lines.append(printable(f"From {totals['first'][:19]}Z to {totals['last'][:19]}Z"))
     lines.append(f"{size(totals['bytes_up'])} up, {size(totals['bytes_down'])} down")
+    if totals["tokens_in"] or totals["tokens_out"]:
+        lines.append(f"{totals['tokens_in']:,} tokens in, {totals['tokens_out']:,} out")
     if totals["unfinished"]:
         lines.append(f"{totals['unfinished']:,} have no outcome: in flight, or their process was killed")
     if totals["summarised"]:
         lines.append(f"{totals['summarised']:,} were summarised in a flood, and count only by client")
     if totals["approximate"]:
         lines.append("There were too many names to count each: a row may be too low")
-    for table in ("clients", "hosts", "refusals"):
+    for table in ("clients", "hosts", "refusals", "operations", "models"):
         if totals[table]:
             lines += ["", *_columns(totals[table])]
     return "\n".join(lines)
@@ -79,7 +94,10 @@ def stats_text(totals: Record) -> str:
 def _columns(rows: list[Record]) -> list[str]:
     columns = []
     for name, sample in rows[0].items():
-        cells = [name.removeprefix("bytes_").upper(), *(_cell(name, row[name]) for row in rows)]
+        cells = [
+            name.removeprefix("bytes_").replace("_", " ").upper(),
+            *(_cell(name, row[name]) for row in rows),
+        ]
         align = str.rjust if isinstance(sample, int) else str.ljust
         columns.append([align(cell, max(map(len, cells))) for cell in cells])
     return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]

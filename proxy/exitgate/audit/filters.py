@@ -44,7 +44,8 @@ def host_pattern(text: str) -> str:
 class Filter:
     """A record passes if it matches every field that is set. Within a field, one match is enough.
 
-    `clients` and `hosts` take `*` as a wildcard. `since` is inclusive and `until` is not.
+    `clients`, `hosts` and `operations` take `*` as a wildcard, and an operation's first words stand for
+    it. `since` is inclusive and `until` is not.
     """
 
     clients: Collection[str] = ()
@@ -55,6 +56,7 @@ class Filter:
     ids: Collection[str] = ()
     since: float | None = None
     until: float | None = None
+    operations: Collection[str] = ()
 
     def __call__(self, record: Record) -> bool:
         return not (
@@ -66,6 +68,7 @@ class Filter:
             or (self.ids and record.get("id") not in self.ids)
             or (self.clients and not _matches(record.get("client"), self.clients))
             or (self.hosts and not _matches(record.get("host"), self.hosts))
+            or (self.operations and not _does(record.get("operations"), self.operations))
         )
 
 
@@ -73,6 +76,11 @@ def _matches(name: object, patterns: Collection[str]) -> bool:
     return isinstance(name, str) and (
         name in patterns or any("*" in pattern and fnmatchcase(name, pattern) for pattern in patterns)
     )
+
+
+def _does(operations: object, patterns: Collection[str]) -> bool:
+    starts = [*patterns, *(f"{pattern} *" for pattern in patterns)]
+    return isinstance(operations, list) and any(_matches(each, starts) for each in operations)
 
 
 EVERYTHING = Filter()

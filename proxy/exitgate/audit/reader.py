@@ -1,5 +1,6 @@
 """Reads the request log back: one object per request, whichever writer or file it is in."""
 
+import contextlib
 import heapq
 import itertools
 import logging
@@ -105,6 +106,16 @@ def read_requests(
     was killed. With `events`, those are yielded too, and have the key `event`.
     """
     return in_time_order(scan(open_tail(paths, where), where, events=events))
+
+
+def find_request(paths: Sequence[Path], request_id: str) -> Record:
+    """The latest record of one request. Only the lines that hold its id are parsed."""
+    needle = b'"id":"%b"' % request_id.encode(errors="replace")
+    for line in _latest(line for line in open_tail(paths).records() if needle in line):
+        with contextlib.suppress(ValueError):
+            if (record := parse(line, events=False)) and record["id"] == request_id:
+                return record
+    raise ExitgateError(f"the log has no request {request_id[:80]!r}. For another replica's, give --log.")
 
 
 def open_tail(paths: Sequence[Path], where: Filter = EVERYTHING) -> Tail:

@@ -29,6 +29,8 @@ MAX_NAME = 256
 MAX_WORD = 40
 MAX_ITEMS = 32
 MAX_OPERATIONS_TEXT = 1500
+OTHERS = "… and"
+"""Starts the last item of a list of operations that was cut short."""
 
 # Names sort by the time of creation, which is the order of reading and of deletion.
 FILE_NAME = re.compile(r"\d{8}T\d{12}Z-(?P<writer>[0-9a-f]{12})-(?P<part>\d{1,12})\.jsonl")
@@ -122,7 +124,7 @@ def _listed(operations: Sequence[str]) -> list[str]:
             break
         listed.append(text)
     others = len(operations) - len(listed)
-    return [*listed, f"… and {others} more"] if others else listed
+    return [*listed, f"{OTHERS} {others} more"] if others else listed
 
 
 def event_body(name: str, fields: Mapping[str, object], *, signed: bool = False) -> bytes:

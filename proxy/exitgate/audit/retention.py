@@ -8,6 +8,7 @@ import fcntl
 import time
 from pathlib import Path
 
+from exitgate.audit import bodies
 from exitgate.audit.chain import log_names
 
 
@@ -16,16 +17,24 @@ def overdue(folder: Path, keep_seconds: float | None, keep_bytes: int | None) ->
     files = []
     for name in log_names(folder):
         with contextlib.suppress(FileNotFoundError):  # another writer got there first
-            files.append((folder / name, (folder / name).stat()))
-    total = sum(status.st_size for _, status in files)
+            path, status = folder / name, (folder / name).stat()
+            files.append((path, status.st_mtime, status.st_size + _bodies_size(path)))
+    total = sum(size for _, _, size in files)
     chosen = []
-    for path, status in files:
-        too_old = keep_seconds is not None and status.st_mtime < time.time() - keep_seconds
+    for path, changed, size in files:
+        too_old = keep_seconds is not None and changed < time.time() - keep_seconds
         if not (too_old or (keep_bytes is not None and total > keep_bytes)):
             break
         chosen.append(path)
-        total -= status.st_size
+        total -= size
     return chosen
+
+
+def _bodies_size(path: Path) -> int:
+    try:
+        return bodies.beside(path).stat().st_size
+    except FileNotFoundError:
+        return 0
 
 
 def is_closed(path: Path) -> bool:

@@ -1,17 +1,20 @@
-"""Adds up requests by client, host and refusal."""
+"""Adds up requests by client, host, refusal, operation and model."""
 
 import heapq
 from collections import Counter
 from collections.abc import Iterable
 
-from exitgate.audit.records import Record
+from exitgate.audit.records import OTHERS, Record
 
 # Beyond this many rows the rarer half is dropped, so that made-up names cannot exhaust memory.
 MAX_ROWS = 100_000
 COLUMNS = ("requests", "refused", "bytes_up", "bytes_down")
+MODEL_COLUMNS = ("requests", "refused", "tokens_in", "tokens_out")
 
 
 class _Table[Key]:
+    """Four counts for each key. The first is of requests."""
+
     def __init__(self) -> None:
         self.rows: dict[Key, list[int]] = {}
         self.pruned = False
@@ -43,9 +46,10 @@ def add_up(records: Iterable[Record], top: int) -> Record:
     """Totals, and the `top` rows of each table. Summarised requests count in the totals and per client."""
     clients, hosts = _Table[str | None](), _Table[str | None]()
     refusals = _Table[tuple[str | None, str | None, str]]()
+    operations, models = _Table[str](), _Table[str | None]()
     decisions = Counter[str]()
     first, last = "~", ""
-    bytes_up = bytes_down = unfinished = summarised = 0
+    bytes_up = bytes_down = tokens_in = tokens_out = unfinished = summarised = 0
     for record in records:
         if "event" in record:
             if counts := summarised_decisions(record):
@@ -60,6 +64,14 @@ def add_up(records: Iterable[Record], top: int) -> Record:
         hosts.add(record["host"], 1, refused, up, down)
         if decision != "allow":
             refusals.add((record["host"], record["code"], decision), 1, refused, up, down)
+        for operation in dict.fromkeys(record.get("operations", ())):
+            if not operation.startswith(OTHERS):
+                operations.add(operation, 1, refused, up, down)
+        read, written = record.get("tokens_in") or 0, record.get("tokens_out") or 0
+        if read or written or record.get("model"):
+            models.add(record.get("model"), 1, refused, read, written)
+            tokens_in += read
+            tokens_out += written
         if (moment := record["time"]) > last:
             last = moment
         if moment < first:
@@ -77,11 +89,19 @@ def add_up(records: Iterable[Record], top: int) -> Record:
         "summarised": summarised,
         "bytes_up": bytes_up,
         "bytes_down": bytes_down,
-        "approximate": clients.pruned or hosts.pruned or refusals.pruned,
+        "tokens_in": tokens_in,
+        "tokens_out": tokens_out,
+        "approximate": any(table.pruned for table in (clients, hosts, refusals, operations, models)),
         "clients": [{"client": key, **dict(zip(COLUMNS, row, strict=True))} for key, row in clients.top(top)],
         "hosts": [{"host": key, **dict(zip(COLUMNS, row, strict=True))} for key, row in hosts.top(top)],
         "refusals": [
             {"host": host, "code": code, "decision": decision, "requests": row[0]}
             for (host, code, decision), row in refusals.top(top)
+        ],
+        "operations": [
+            {"operation": key, "requests": row[0], "refused": row[1]} for key, row in operations.top(top)
+        ],
+        "models": [
+            {"model": key, **dict(zip(MODEL_COLUMNS, row, strict=True))} for key, row in models.top(top)
         ],
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from exitgate.audit import metrics, records, retention
+from exitgate.audit import bodies, metrics, records, retention
 from exitgate.audit.chain import Chain
 from exitgate.audit.entry import Entry
 from exitgate.audit.throttle import Summaries, Throttle
@@ -68,11 +68,13 @@ class RequestLog:
         """Whether the last write succeeded."""
         return self._failure is None and not self._closed
 
-    def begin(self, entry: Entry) -> None:
-        """Put a request on the log before it goes out, or raise `Refusal`."""
+    def begin(self, entry: Entry, body: bytes | None = None) -> None:
+        """Put a request on the log before it goes out, with any `body` to keep, or raise `Refusal`."""
         if self._low_space and not self._rations.admits(entry):
             raise _unavailable("the log's disk is nearly full, and this client is over its share")
         if self.healthy or self._write():
+            if body is not None:
+                entry.recorded = self._keep(body)
             self._chain.add(records.request_body("begin", entry))
             # Even if this write fails, the record is written later, and so must its outcome be.
             entry.begun = True
@@ -126,6 +128,15 @@ class RequestLog:
             logger.error("The request log lost its last %d records: %s", len(self._chain.queue), error)
         self._closed = True
 
+    def _keep(self, body: bytes) -> str:
+        if self._low_space:  # What room is left is for the records of every client.
+            raise _unavailable("the log's disk is nearly full, so no body can be recorded")
+        try:
+            return self._chain.keep(body)
+        except OSError as error:
+            metrics.LOG_FAILURES.inc()
+            raise _unavailable(f"the body cannot be recorded: {error}") from None
+
     def _has_room(self) -> bool:
         return self._failure is None or len(self._chain.queue) < MAX_WAITING
 
@@ -134,7 +145,7 @@ class RequestLog:
             return False
         try:
             self._chain.write()
-            if rotate or self._chain.size >= self._rotate_bytes:
+            if rotate or self._chain.size + self._chain.bodies_size >= self._rotate_bytes:
                 self._chain.seal("file_closed")
                 self._chain.write()
                 self._retention_due = 0.0
@@ -183,6 +194,7 @@ class RequestLog:
             self._chain.sign("files_deleted", count=len(doomed), through=doomed[-1].name)
             self._write()
             for path in doomed:
+                bodies.beside(path).unlink(missing_ok=True)
                 path.unlink(missing_ok=True)
 
 

@@ -16,7 +16,7 @@ import typer
 from exitgate.cli.options import JsonOption, StateOption, state_at
 from exitgate.errors import ExitgateError
 from exitgate.policy.codes import Code
-from exitgate.text.printable import printable
+from exitgate.text.printable import printable, printable_lines
 
 if TYPE_CHECKING:
     from exitgate.audit.filters import Filter
@@ -47,13 +47,16 @@ Hosts = Annotated[list[str] | None, _filter_option("--host", "HOST", "This host.
 Decisions = Annotated[list[str] | None, _filter_option("--decision", "WORD", f"{', '.join(DECISIONS)}.")]
 Codes = Annotated[list[str] | None, _filter_option("--code", "CODE", "Such as HOST_NOT_ALLOWED.")]
 Methods = Annotated[list[str] | None, _filter_option("--method", "METHOD", "Such as POST.")]
+Operations = Annotated[
+    list[str] | None, _filter_option("--operation", "WORDS", "Such as 'git push'. * is a wildcard.")
+]
 Ids = Annotated[list[str] | None, _filter_option("--id", "ID", "The id in a refusal or in X-Exitgate-Id.")]
 Since = Annotated[str | None, _filter_option("--since", "TIME", "An age (15m, 2h, 7d) or an ISO 8601 time.")]
 Until = Annotated[str | None, _filter_option("--until", "TIME", "Before this age or time.")]
 
 
 @log.callback(invoke_without_command=True)
-def show(
+def requests(
     context: typer.Context,
     state: StateOption = None,
     logs: Logs = None,
@@ -62,6 +65,7 @@ def show(
     decision: Decisions = None,
     code: Codes = None,
     method: Methods = None,
+    operation: Operations = None,
     request_id: Ids = None,
     since: Since = None,
     until: Until = None,
@@ -89,7 +93,7 @@ def show(
 
     if as_csv and (as_json or events):
         raise ExitgateError("--csv goes with neither --json nor --events")
-    where = filter_of(client, host, decision, code, method, request_id, since, until)
+    where = filter_of(client, host, decision, code, method, request_id, since, until, operations=operation)
     if follow and not logs and not state_at(state).audit.exists():
         print(f"Waiting for a log in {printable(str(state_at(state).audit))}", file=sys.stderr)
         tail = Tail([state_at(state).audit])
@@ -114,6 +118,35 @@ def show(
 
 
 @log.command()
+def show(
+    request_id: Annotated[str, typer.Argument(metavar="ID", help="The request's id.")],
+    state: StateOption = None,
+    logs: Logs = None,
+    body: Annotated[bool, typer.Option("--body", help="Print its recorded body, and nothing else.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Print all that the log holds of one request."""
+    from exitgate.audit import bodies
+    from exitgate.audit.display import request_text
+    from exitgate.audit.reader import find_request
+
+    if body and as_json:
+        raise ExitgateError("--body does not go with --json")
+    paths = paths_of(state, logs)
+    record = find_request(paths, request_id.strip().lower())
+    if not body:
+        print(json.dumps(record) if as_json else request_text(record))
+        return
+    kept = bodies.read(paths, record)
+    if len(kept) == bodies.MAX_BYTES and record["recorded"] != record["body_sha256"]:
+        print(f"Only the first {bodies.MAX_BYTES >> 20} MiB of the body were kept.", file=sys.stderr)
+    if sys.stdout.isatty():
+        print(printable_lines(kept.decode(errors="backslashreplace")))
+    else:
+        sys.stdout.buffer.write(kept)
+
+
+@log.command()
 def stats(
     state: StateOption = None,
     logs: Logs = None,
@@ -122,17 +155,18 @@ def stats(
     decision: Decisions = None,
     code: Codes = None,
     method: Methods = None,
+    operation: Operations = None,
     since: Since = None,
     until: Until = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="Rows in each table.")] = 10,
     as_json: JsonOption = False,
 ) -> None:
-    """Add up requests and bytes by client, host and refusal."""
+    """Add up requests, bytes and tokens by client, host, refusal, operation and model."""
     from exitgate.audit.display import stats_text
     from exitgate.audit.reader import open_tail, scan
     from exitgate.audit.stats import add_up
 
-    where = filter_of(client, host, decision, code, method, None, since, until)
+    where = filter_of(client, host, decision, code, method, None, since, until, operations=operation)
     totals = add_up(scan(open_tail(paths_of(state, logs), where), where, events=True, whole=False), top)
     print(json.dumps(totals) if as_json else stats_text(totals))
 
@@ -203,10 +237,12 @@ def filter_of(
     ids: Ids,
     since: Since,
     until: Until,
+    *,
+    operations: Operations = None,
 ) -> "Filter":
     from exitgate.audit.filters import EVERYTHING, Filter, host_pattern, parse_time
 
-    if not (clients or hosts or decisions or codes or methods or ids or since or until):
+    if not (clients or hosts or decisions or codes or methods or ids or since or until or operations):
         return EVERYTHING
     return Filter(
         clients=clients or (),
@@ -215,6 +251,7 @@ def filter_of(
         codes=_among(codes, list(Code.__members__), "--code"),
         methods=[method.upper() for method in methods or ()],
         ids=ids or (),
+        operations=[" ".join(words.split()) for words in operations or ()],
         since=parse_time(since) if since else None,
         until=parse_time(until) if until else None,
     )
