@@ -34,7 +34,6 @@ def connect(policy, authority, grant=None):
         {"host": "*"},
         {"host": "*.git.test"},
         {"host": "8.8.8.0/24"},
-        {"ports": None},
         {"methods": ["GET"]},
         {"paths": ["/a"]},
         {"query": "none"},
@@ -51,6 +50,11 @@ def connect(policy, authority, grant=None):
 def test_a_rule_names_one_host_and_its_ports_and_reads_nothing(change):
     with pytest.raises(ExitgateError, match="tcp"):
         policy_from({"allow": [SSH | change]})
+
+
+def test_a_rule_without_ports_is_an_error():
+    with pytest.raises(ExitgateError, match="name the ports"):
+        policy_from({"allow": [{"host": "git.test", "tcp": True}]})
 
 
 @pytest.mark.parametrize("mode", ["enforce", "observe"])
