@@ -1,6 +1,7 @@
 import asyncio
 import json
 import logging
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
@@ -9,13 +10,7 @@ from prometheus_client import REGISTRY
 from exitgate.brief.child import Converter
 from exitgate.brief.worker import MAX_ATTEMPTS, Worker
 from exitgate.store.captures import Limits
-from tests.support.stores import KINDS, capture, eventually, on_loop, store_of
-
-
-@pytest.fixture(params=KINDS)
-def store(request, tmp_path):
-    with store_of(request.param, tmp_path) as store:
-        yield store
+from tests.support.stores import capture, eventually, on_loop
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +20,24 @@ def converters():
         yield [one, other]
 
 
+class Held:
+    """A converter that keeps one page in hand until the test releases it."""
+
+    def __init__(self, name, converters):
+        self._name, self._converters = name, converters
+        self.begun, self.released = threading.Event(), threading.Event()
+
+    def convert(self, content, **fields):
+        if held := fields["id"] == self._name:
+            self.begun.set()
+            assert self.released.wait(60)
+        return self._converters[held].convert(content, **fields)
+
+
 @asynccontextmanager
-async def working(captures, converters):
+async def working(captures, converters, extend_seconds=Worker.extend_seconds):
     worker = Worker(captures, converters, Limits())
+    worker.extend_seconds = extend_seconds
     running = asyncio.create_task(worker.run())
     try:
         yield worker
@@ -59,15 +69,27 @@ async def test_a_poison_page_fails_and_a_shell_is_logged_and_counted(store, conv
 
 
 @on_loop
-async def test_a_slow_page_keeps_its_claim_blocks_no_other_and_outlasts_a_stop(store, converters):
+async def test_a_slow_page_keeps_its_claim_blocks_no_other_and_outlasts_a_stop(store, converters, clock):
     gate, captures = store.captures(), store.captures("worker")
-    captures.claim_seconds = 1.5
-    reclaimed = counted("captures_reclaimed_total")
-    await gate.put(capture("slow", b"sleep 3"))
+    captures.claim_seconds = 600
+    reclaimed, extended, held = counted("captures_reclaimed_total"), [], Held("slow", converters)
+
+    async def extend(claim, extend=captures.extend):
+        await extend(claim)
+        extended.append(claim)
+
+    captures.extend = extend
+    await gate.put(capture("slow"))
     await gate.put(capture("quick"))
-    async with working(captures, converters):
+    async with working(captures, [held, held], extend_seconds=0.01) as worker:
         await brief_of(gate, "quick")
-        await asyncio.sleep(captures.claim_seconds * 1.2)
+        for _ in range(3):
+            clock.step(400)
+            extended.clear()
+            await eventually(lambda: len(extended) > 1)  # The first may have begun before the step.
+        assert await captures.claim() is None
+        worker.stop()
+        held.released.set()
     assert [json.loads(stored.json)["id"] async for stored in gate.briefs()] == ["quick", "slow"]
     assert counted("captures_reclaimed_total") == reclaimed
 
@@ -79,7 +101,7 @@ async def test_a_page_that_outlives_its_workers_is_given_up(store, converters):
     await gate.put(capture("a"))
     for _ in range(MAX_ATTEMPTS):
         await captures.claim(timeout=60)
-    async with working(captures, converters):
+    async with working(captures, converters[:1]):
         brief = await brief_of(gate, "a")
     assert (brief["outcome"], brief["code"], brief["status"]) == ("failed", "WORKER_LOST", 200)
 
@@ -89,11 +111,12 @@ async def test_a_page_that_outlives_its_workers_is_given_up(store, converters):
 @on_loop
 async def test_an_outage_is_logged_once_and_loses_nothing(store, converters, caplog):
     gate = store.captures()
-    begun = counted("queue_wait_seconds_count")
-    await gate.put(capture("a", b"sleep 0.5"))
-    async with working(store.captures("worker"), converters) as worker:
-        await eventually(lambda: worker.ready() and counted("queue_wait_seconds_count") > begun)
+    held = Held("a", converters)
+    await gate.put(capture("a"))
+    async with working(store.captures("worker"), [held, held]) as worker:
+        await eventually(lambda: worker.ready() and held.begun.is_set())
         store.server.kill()
+        held.released.set()
         await eventually(lambda: "finish" in worker._faults)
         assert not worker.ready()
         await asyncio.to_thread(store.server.start)

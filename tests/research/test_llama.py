@@ -3,8 +3,8 @@
 The model is tiny and invents facts, so these tests ask whether the exchange works, not whether it is wise.
 """
 
+import contextlib
 import json
-import socket
 import subprocess
 
 import httpx
@@ -15,6 +15,7 @@ from exitgate.research.api import Research
 from exitgate.research.summary.checks import comparable
 from exitgate.research.summary.model import Brief
 from tests.support.gate import eventually, exitgate
+from tests.support.ports import reserved_port
 from tests.support.programs import need
 from tests.support.research import ORDER, PROSE, page
 
@@ -34,8 +35,8 @@ def llama(request, tmp_path_factory):
         from tests.support.smollm import convert
 
         convert(model)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    held = contextlib.ExitStack()
+    port = reserved_port(held)
     command = f"llama-server --port {port} --threads 1 --parallel 1 --ctx-size {CONTEXT_TOKENS}".split()
     log = tmp_path_factory.mktemp("llama") / "log"
 
@@ -54,6 +55,7 @@ def llama(request, tmp_path_factory):
     finally:
         server.kill()
         server.wait()
+        held.close()
 
 
 def summarize(world, llama, text, **options):

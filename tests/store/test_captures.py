@@ -1,6 +1,10 @@
 """The contract of captures and briefs, against both stores."""
 
 import asyncio
+import random
+from collections import defaultdict
+
+import pytest
 
 from exitgate.store.captures import Counts, Limits, Stored
 from exitgate.store.errors import QueueFull
@@ -65,12 +69,12 @@ async def test_urgent_captures_go_first(store):
 
 
 @on_loop
-async def test_a_lapsed_claim_is_taken_over_and_finished_once(store):
+async def test_a_lapsed_claim_is_taken_over_and_finished_once(store, clock):
     slow, other = store.captures("worker"), store.captures("worker")
-    slow.claim_seconds = other.claim_seconds = 0.05
     await store.captures().put(capture("a"))
     stale = await slow.claim()
-    fresh = await other.claim(timeout=60)
+    clock.step(slow.claim_seconds + 1)
+    fresh = await other.claim()
     assert fresh.attempt == 2
     assert await other.finish(fresh, "fresh", "kept")
     await slow.extend(stale)
@@ -80,15 +84,16 @@ async def test_a_lapsed_claim_is_taken_over_and_finished_once(store):
 
 
 @on_loop
-async def test_an_extended_claim_stays(store):
+async def test_an_extended_claim_stays(store, clock):
     worker = store.captures("worker")
-    worker.claim_seconds = 1
+    worker.claim_seconds = 600
     await store.captures().put(capture("a"))
     claim = await worker.claim()
-    await asyncio.sleep(worker.claim_seconds)
+    clock.step(601)
     await worker.extend(claim)
     assert await worker.claim() is None
-    assert (await worker.claim(timeout=60)).attempt == 2
+    clock.step(601)
+    assert (await worker.claim()).attempt == 2
 
 
 @on_loop
@@ -149,3 +154,68 @@ async def test_what_killed_gates_were_told_is_stored_goes_to_exactly_one_worker(
     assert len(claimed) == len(set(claimed))
     assert set(b"".join(acknowledged).split()) <= set(claimed)
     assert await store.captures().counts() == Counts(0, 0, {"kept": len(claimed)}, 0)
+
+
+async def order_of(worker):
+    order = ""
+    while claim := await worker.claim():
+        order += claim.capture.id
+        await worker.finish(claim, "{}", "kept")
+    return order
+
+
+@pytest.mark.parametrize("urgent", [True, False])
+@on_loop
+async def test_clients_take_turns(store, urgent):
+    gate, worker = store.captures(), store.captures("worker")
+    for client, names in (("busy", "abcde"), ("other", "ABC"), ("quiet", "1")):
+        for name in names:
+            await gate.put(capture(name, client=client, urgent=urgent))
+    assert await order_of(worker) == "aA1bBcCde"
+    assert await gate.counts() == Counts(0, 0, {"kept": 9}, 0)
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+@on_loop
+async def test_a_quiet_client_waits_only_for_a_page_in_hand(store, jobs):
+    gate, worker = store.captures(), store.captures("worker")
+    for n in range(12):
+        await gate.put(capture(f"slow{n}", client="busy", urgent=True))
+    in_hand = [await worker.claim() for _ in range(jobs)]
+    await gate.put(capture("quick", client="quiet", urgent=True))
+    await worker.finish(in_hand[0], "{}", "kept")
+    assert (await worker.claim()).capture.id == "quick"
+
+
+@on_loop
+async def test_a_stream_of_newcomers_does_not_starve_a_backlog(store):
+    gate, worker = store.captures(), store.captures("worker")
+    for name in "abc":
+        await gate.put(capture(name, client="busy"))
+    order = []
+    for n in range(8):
+        await gate.put(capture(str(n), client=f"newcomer-{n}"))
+        order.append((claim := await worker.claim()).capture.id)
+        await worker.finish(claim, "{}", "kept")
+    assert [name for name in order if name.isalpha()] == list("abc")
+
+
+@on_loop
+async def test_random_traffic_is_converted_once_and_in_each_clients_order(store):
+    gate, worker, dice = store.captures(), store.captures("worker"), random.Random(3)
+    worker.claim_seconds = 600
+    waiting, in_hand = defaultdict(list), []
+    for n in range(300):
+        if (step := dice.random()) < 0.35:
+            sent = capture(str(n), b"%d" % n, client=dice.choice(["a", "b:1", "é"]), urgent=step < 0.15)
+            await gate.put(sent)
+            waiting[sent.lane].append(sent)
+        elif step < 0.7:
+            claim = await worker.claim()
+            assert bool(claim) == any(waiting.values())
+            if claim:
+                assert claim.capture == waiting[claim.capture.lane].pop(0)
+                in_hand.append(claim)
+        elif in_hand:
+            assert await worker.finish(in_hand.pop(dice.randrange(len(in_hand))), "{}", "kept")
+    assert (await gate.counts()).queued == len(in_hand) + sum(map(len, waiting.values()))

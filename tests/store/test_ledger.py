@@ -1,6 +1,5 @@
 """The ledger's contract, against both stores."""
 
-import asyncio
 import math
 import random
 import time
@@ -117,14 +116,25 @@ async def test_places_are_taken_together_and_given_back(store):
 
 
 @on_loop
-async def test_places_last_while_their_process_does(store):
+async def test_places_last_while_their_process_does(store, clock):
     holder, rival = store.ledger(), store.ledger()
-    holder.lease_seconds = 1.5
+    holder.lease_seconds = 0.3  # The keeper goes by this, and so renews often. The store is told 600.
+    renewals = []
+
+    async def renew(places):
+        lasting = store.ledger()
+        lasting.lease_seconds = 600
+        await lasting._renew(places)
+        renewals.append(places)
+
+    holder._renew, rival.lease_seconds = renew, 600
     assert await holder.hold("a", {"k": 1})
-    await asyncio.sleep(holder.lease_seconds * 1.2)
+    clock.step(601)
+    renewals.clear()
+    await eventually(lambda: len(renewals) > 1)  # The first may have begun before the step.
     assert not await rival.hold("b", {"k": 1})
     holder._keeper.cancel()  # as its death would
-    await eventually(lambda: rival.hold("b", {"k": 1}))
+    await eventually(lambda: clock.step(601) or rival.hold("b", {"k": 1}))
 
 
 @on_loop

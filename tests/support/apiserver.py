@@ -3,7 +3,6 @@
 import contextlib
 import json
 import secrets
-import socket
 import subprocess
 
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -11,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from exitgate.config.keys import private_pem
 from exitgate.verify.mocks.authority import Authority
 from tests.support.gate import clean_environment, eventually
+from tests.support.ports import reserved_port
 from tests.support.programs import need, run
 
 
@@ -33,9 +33,7 @@ class ApiServer(contextlib.ExitStack):
         return json.loads(self.kubectl("get", "--output=json", *arguments).stdout)
 
     def start(self):
-        with contextlib.ExitStack() as held:
-            sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-            self.port, etcd_port, peer_port = (each.getsockname()[1] for each in sockets)
+        self.port, etcd_port, peer_port = (reserved_port(self) for _ in range(3))
         folder, etcd, token = self.folder, f"http://127.0.0.1:{etcd_port}", secrets.token_hex()
         (folder / "tokens").write_text(f"{token},admin,1,system:masters\n")
         (folder / "accounts.key").write_bytes(private_pem(rsa.generate_private_key(65537, 2048)))

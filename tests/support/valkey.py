@@ -1,9 +1,10 @@
 """A real Valkey on loopback, with the persistence settings and the users that the chart ships."""
 
+import contextlib
 import ipaddress
+import os
 import shutil
 import signal
-import socket
 import subprocess
 import time
 from datetime import UTC, datetime, timedelta
@@ -16,6 +17,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from redis.backoff import NoBackoff
 from redis.retry import Retry
+
+from tests.support.ports import reserved_port
 
 SHIPPED = Path(__file__).parents[2] / "deploy/helm/exitgate/files/valkey"
 PASSWORDS = {"gate": "gate-pw-7f3a", "worker": "worker-pw-91c2", "admin": "admin-pw-55d0"}
@@ -35,8 +38,8 @@ class Valkey:
         self.folder.mkdir(parents=True)
         self.password = password
         self.ca = write_certificates(self.folder) if tls else None
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self._held = contextlib.ExitStack()
+        self.port = reserved_port(self._held)
         users = (SHIPPED / "users.acl").read_text() + "user admin on >ADMIN_PASSWORD ~* +@all\n"
         for user, secret in PASSWORDS.items():
             users = users.replace(f"{user.upper()}_PASSWORD", secret)
@@ -51,7 +54,7 @@ class Valkey:
         url = self.url(None if self.password else user)
         return redis.Redis.from_url(url, protocol=2, retry=Retry(NoBackoff(), 0))
 
-    def start(self):
+    def start(self, **variables):
         """Start the server, or start it again on the same port and data."""
         options = {"bind": "127.0.0.1", "port": self.port, "dir": self.folder, "logfile": "log"}
         options |= {"requirepass": self.password} if self.password else {"aclfile": self.folder / "users.acl"}
@@ -59,7 +62,9 @@ class Valkey:
             options |= {"port": 0, "tls-port": self.port, "tls-auth-clients": "no"}
             options |= {"tls-cert-file": self.folder / "cert.pem", "tls-key-file": self.folder / "key.pem"}
         flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-        self.process = subprocess.Popen([self.program, SHIPPED / "valkey.conf", *flags])
+        self.process = subprocess.Popen(
+            [self.program, SHIPPED / "valkey.conf", *flags], env=os.environ | variables
+        )
         deadline = time.monotonic() + 30
         while True:
             try:
@@ -89,6 +94,7 @@ class Valkey:
 
     def __exit__(self, *_):
         self.kill()
+        self._held.close()
 
 
 def write_certificates(folder):

@@ -30,6 +30,8 @@ TIDY_SECONDS = 2.0
 class Worker:
     """Converts as many pages at once as it has converters."""
 
+    extend_seconds = Captures.claim_seconds / 4
+
     def __init__(self, captures: Captures, converters: Sequence[Converter], limits: Limits) -> None:
         self._captures, self._converters, self._limits = captures, converters, limits
         self._threads = ThreadPoolExecutor(len(converters), "convert")
@@ -89,7 +91,7 @@ class Worker:
 
     async def _extend(self, claim: Claim) -> None:
         while True:
-            await asyncio.sleep(self._captures.claim_seconds / 4)
+            await asyncio.sleep(self.extend_seconds)
             with suppress(StoreUnavailable):
                 await self._captures.extend(claim)
 

@@ -130,7 +130,10 @@ class Captures(ABC):
     # The worker's side.
 
     async def claim(self, timeout: float = 0) -> Claim | None:
-        """Take the oldest urgent capture, or else the oldest other, waiting up to `timeout` for one."""
+        """Take a capture, waiting up to `timeout` for one.
+
+        Urgent ones go first. Among each kind, clients take turns, and a client's oldest goes first.
+        """
         async for _ in _polls(timeout, since=self._last_busy):
             if claim := await self._claim():
                 self._last_busy = time.monotonic()

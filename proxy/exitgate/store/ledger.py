@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+EXPIRED_REVOCATIONS = 10_000
+"""How many revocations are kept past their time. The clock may be ahead, and set right later."""
+
 
 @dataclass(frozen=True, slots=True)
 class Charge:
     """An amount to add to a counter, which restarts `window` seconds after its first charge.
 
+    A counter never has more than `window` seconds left, even if the clock is set back.
     An amount of 0 adds nothing and fails if the counter is full. With `drain`, an amount that does not
     fit fills the counter.
     """

@@ -15,13 +15,18 @@ CREATE TABLE IF NOT EXISTS queue (
     size INTEGER, attempts INTEGER DEFAULT 0, claimed_until REAL DEFAULT 0);
 CREATE INDEX IF NOT EXISTS queue_order ON queue (urgent DESC, seq);
 CREATE INDEX IF NOT EXISTS queue_lanes ON queue (lane, size);
+CREATE TABLE IF NOT EXISTS turns (lane TEXT PRIMARY KEY, turn INTEGER) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS pages (seq INTEGER PRIMARY KEY, head TEXT, body BLOB);
 CREATE TABLE IF NOT EXISTS briefs (
     seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, client TEXT, made REAL, size INTEGER, json TEXT);
 CREATE TABLE IF NOT EXISTS tally (name TEXT PRIMARY KEY, value INTEGER) WITHOUT ROWID
 """
 FIND = "SELECT client, json FROM briefs WHERE id = ? UNION ALL SELECT client, NULL FROM queue WHERE id = ?"
-NEXT = "SELECT seq, attempts FROM queue WHERE claimed_until <= ? ORDER BY urgent DESC, seq LIMIT 1"
+# A claim that ends later than a new one would was made before the clock was set back.
+UNCLAIMED = "claimed_until NOT BETWEEN ? AND ?"
+# A capture's place in line is its arrival or its lane's last turn, whichever is later.
+NEXT = f"""SELECT seq, attempts, lane FROM queue LEFT JOIN turns USING (lane) WHERE {UNCLAIMED}
+           ORDER BY urgent DESC, max(seq, coalesce(turn, 0)), seq LIMIT 1"""
 TALLY = "SELECT name, value FROM tally"
 TRIM_BATCH = 500
 
@@ -55,17 +60,22 @@ class SqliteCaptures(Captures):
 
     async def _claim(self) -> Claim | None:
         def claim(db: Connection) -> Claim | None:
-            now = time.time()
-            if not (row := db.execute(NEXT, (now,)).fetchone()):
+            if not (row := db.execute(NEXT, self._claim_span()).fetchone()):
                 return None
-            seq, attempts = row
+            seq, attempts, lane = row
+            _send_to_back(db, lane)
             sql = "UPDATE queue SET attempts = attempts + 1, claimed_until = ? WHERE seq = ?"
-            db.execute(sql, (now + self.claim_seconds, seq))
+            db.execute(sql, (time.time() + self.claim_seconds, seq))
             head, body = db.execute("SELECT head, body FROM pages WHERE seq = ?", (seq,)).fetchone()
             return Claim(Capture.parse(head, body), attempts + 1, str(seq))
 
         # An idle worker only reads, and so takes no lock from the gate.
-        return await self._db.write(claim, flush=False) if await self._db.query(NEXT, time.time()) else None
+        waiting = await self._db.query(f"SELECT 1 FROM queue WHERE {UNCLAIMED} LIMIT 1", *self._claim_span())
+        return await self._db.write(claim, flush=False) if waiting else None
+
+    def _claim_span(self) -> tuple[float, float]:
+        now = time.time()
+        return now, now + self.claim_seconds
 
     async def extend(self, claim: Claim) -> None:
         sql = "UPDATE queue SET claimed_until = ? WHERE seq = ?"
@@ -82,6 +92,7 @@ class SqliteCaptures(Captures):
             capture_id, client, freed = row
             db.execute("DELETE FROM queue WHERE seq = ?", (claim.ticket,))
             db.execute("DELETE FROM pages WHERE seq = ?", (claim.ticket,))
+            _send_to_back(db, claim.capture.lane)
             sql = "INSERT INTO briefs (id, client, made, size, json) VALUES (?, ?, ?, ?, ?)"
             db.execute(sql, (capture_id, client, time.time(), size, brief))
             _add(db, {"queued": -1, "queued_bytes": -freed, "brief_bytes": size})
@@ -110,6 +121,14 @@ class SqliteCaptures(Captures):
 def _add(db: Connection, amounts: dict[str, int]) -> None:
     sql = "INSERT INTO tally VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = value + excluded.value"
     db.executemany(sql, amounts.items())
+
+
+def _send_to_back(db: Connection, lane: str) -> None:
+    """Put a lane behind all that waits now. Turns and arrivals are numbered from one sequence."""
+    db.execute("UPDATE sqlite_sequence SET seq = seq + 1 WHERE name = 'queue'")
+    db.execute("REPLACE INTO turns SELECT ?, seq FROM sqlite_sequence WHERE name = 'queue'", (lane,))
+    sql = "DELETE FROM turns WHERE lane = ? AND NOT EXISTS (SELECT 1 FROM queue WHERE lane = ?)"
+    db.execute(sql, (lane, lane))
 
 
 def _has_room(db: Connection, lane: str, size: int) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
-from exitgate.store.errors import StoreUnavailable
+from exitgate.store.errors import StoreUnavailable, failed_call
 
 type Job[T] = Callable[[Connection], T]
 
@@ -102,7 +102,8 @@ class Database:
                     {self._pragmas}; PRAGMA journal_mode = WAL;
                     BEGIN IMMEDIATE; {self._schema}; PRAGMA user_version = {self._version}; COMMIT
                 """)
-            db.executescript(f"{self._pragmas}; PRAGMA journal_size_limit = {16 << 20}")
+            # The schema also adds any table that is newer than the file.
+            db.executescript(f"{self._pragmas}; {self._schema}; PRAGMA journal_size_limit = {16 << 20}")
             on_failure.pop_all()
         return db
 
@@ -120,7 +121,7 @@ class Database:
         return version
 
     def _unavailable(self, cause: object) -> StoreUnavailable:
-        return StoreUnavailable(f"cannot use the store {self._path}: {cause}")
+        return failed_call(f"cannot use the store {self._path}: {cause}")
 
 
 def _transact[T](db: Connection, job: Job[T], synchronous: str | None = None) -> T:

@@ -10,7 +10,7 @@ from sqlite3 import Connection
 from exitgate.store.errors import StoreUnavailable
 from exitgate.store.hops import MAX_HOPS, hop_key, pack, unpack
 from exitgate.store.leases import Leasing, Places
-from exitgate.store.ledger import Charge, Shortfall
+from exitgate.store.ledger import EXPIRED_REVOCATIONS, Charge, Shortfall
 from exitgate.store.sqlite.database import Database, Job
 
 VERSION = 1
@@ -28,6 +28,8 @@ CREATE TABLE IF NOT EXISTS purged (id INTEGER PRIMARY KEY, time REAL)
 PRAGMAS = f"PRAGMA page_size = 1024; PRAGMA max_page_count = {1 << 20}"
 PURGE_WRITES = 4000
 PURGE_SECONDS = 30.0
+PURGE_PACE = 20
+"""How many times faster than real time purging catches up with a clock that jumped ahead."""
 
 
 class SqliteLedger(Leasing):
@@ -79,6 +81,9 @@ class SqliteLedger(Leasing):
         def take(db: Connection) -> bool:
             sql = "SELECT count(*) FROM places WHERE key = ? AND lease != ? AND expires > ?"
             now = time.time()
+            shorten = "UPDATE places SET expires = ? WHERE key = ? AND expires > ?"  # The clock was set back.
+            latest = now + self.lease_seconds
+            db.executemany(shorten, [(latest, key, latest) for key in limits])
             if any(db.execute(sql, (key, lease, now)).fetchone()[0] >= n for key, n in limits.items()):
                 return False
             self._place(db, {lease: limits})
@@ -108,8 +113,9 @@ class SqliteLedger(Leasing):
 
     async def _purge(self) -> None:
         # The calls that a failing store refuses are what reports it.
+        elapsed = time.monotonic() - self._purged
         with suppress(StoreUnavailable):
-            await self._db.checkpoint(_purge)
+            await self._db.checkpoint(lambda db: _purge(db, elapsed))
         self._writes, self._purged, self._purging = 0, time.monotonic(), None
 
 
@@ -122,6 +128,9 @@ def _spend(db: Connection, charges: Sequence[Charge]) -> Shortfall | None:
         sql = "SELECT expires, value FROM counters WHERE key = ? AND expires > ?"
         counter = charged.get(charge.key) or db.execute(sql, (charge.key, now)).fetchone()
         expires, value = counter or (now + charge.window, 0)
+        if expires > now + charge.window:  # The clock was set back.
+            expires = now + charge.window
+            db.execute("UPDATE counters SET expires = ? WHERE key = ?", (expires, charge.key))
         if value + (charge.amount or 1) > charge.limit:
             shortfall = shortfall or Shortfall(charge, expires - now)
             if charge.drain and value < charge.limit:
@@ -133,10 +142,15 @@ def _spend(db: Connection, charges: Sequence[Charge]) -> Shortfall | None:
     return shortfall
 
 
-def _purge(db: Connection) -> None:
+def _purge(db: Connection, elapsed: float) -> None:
+    """Delete what has expired. A jump of the clock may be a mistake, so it is believed only gradually."""
     now = time.time()
-    for table in ("hops", "counters", "places", "revocations", "firsts"):
+    if previous := db.execute("SELECT time FROM purged").fetchone():
+        now = min(now, previous[0] + elapsed * PURGE_PACE)
+    for table in ("hops", "counters", "places", "firsts"):
         db.execute(f"DELETE FROM {table} WHERE expires <= ?", (now,))
+    oldest = "SELECT key FROM revocations WHERE expires <= ? ORDER BY expires DESC LIMIT -1 OFFSET ?"
+    db.execute(f"DELETE FROM revocations WHERE key IN ({oldest})", (now, EXPIRED_REVOCATIONS))
     surplus = "SELECT rowid FROM hops ORDER BY expires DESC LIMIT -1 OFFSET ?"
     db.execute(f"DELETE FROM hops WHERE rowid IN ({surplus})", (MAX_HOPS,))
     # Always write, so that the restarted log's header is flushed before the loop's writes build on it.

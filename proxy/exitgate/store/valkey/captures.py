@@ -2,6 +2,9 @@
 
 Two streams hold the queue, under one consumer group. A claim is a pending entry, and it lapses by its idle
 time alone. So all workers read as one consumer, and a dead worker leaves no name behind.
+
+Clients take turns, because a lane has one capture in its stream and the rest in a backlog. The next moves
+to the stream's end when that one is finished, or sooner if a worker would otherwise be idle.
 """
 
 from typing import Any
@@ -19,6 +22,8 @@ NAMES = (
     "briefs",  # hash: id to JSON
     "made",  # stream of the briefs' ids, oldest first
     "lanes",  # hash: each lane's count and bytes
+    "backlogs",  # hash: how many captures each lane has in `waiting`
+    "waiting",  # hash: those captures, numbered within their lane, and each lane's last number
     "tally",  # hash: totals and published limits
 )
 KEYS = [PREFIX + name for name in NAMES]
@@ -31,6 +36,18 @@ local function account(lane, count, size)
     redis.call('HINCRBY', lanes, 'bytes:' .. lane, size)
     if redis.call('HINCRBY', lanes, 'count:' .. lane, count) == 0 then
         redis.call('HDEL', lanes, 'count:' .. lane, 'bytes:' .. lane)
+    end
+end
+local function stream_of(lane) return lane:sub(1, 1) == '1' and urgent or background end
+local function advance(lane)
+    local place = number(waiting, 'last:' .. lane) - number(backlogs, lane) + 1 .. ':' .. lane
+    local head = redis.call('HGET', waiting, 'head:' .. place)
+    local body = redis.call('HGET', waiting, 'body:' .. place)
+    redis.call('HDEL', waiting, 'head:' .. place, 'body:' .. place)
+    redis.call('XADD', stream_of(lane), '*', 'head', head, 'body', body)
+    if redis.call('HINCRBY', backlogs, lane, -1) == 0 then
+        redis.call('HDEL', backlogs, lane)
+        redis.call('HDEL', waiting, 'last:' .. lane)
     end
 end
 """
@@ -48,7 +65,13 @@ if number(lanes, 'count:' .. lane) + 1 > free or number(lanes, 'bytes:' .. lane)
     return 0
 end
 if redis.call('EXISTS', stream) == 0 then redis.call('XGROUP', 'CREATE', stream, 'workers', 0, 'MKSTREAM') end
-redis.call('XADD', stream, '*', 'head', head, 'body', body)
+if number(lanes, 'count:' .. lane) == 0 then
+    redis.call('XADD', stream, '*', 'head', head, 'body', body)
+else
+    local place = redis.call('HINCRBY', waiting, 'last:' .. lane, 1) .. ':' .. lane
+    redis.call('HSET', waiting, 'head:' .. place, head, 'body:' .. place, body)
+    redis.call('HINCRBY', backlogs, lane, 1)
+end
 redis.call('HSET', clients, id, client)
 account(lane, 1, size)
 return 1
@@ -59,16 +82,23 @@ return {{redis.call('HGET', clients, ARGV[1]), redis.call('HGET', briefs, ARGV[1
 """)
 
 CLAIM = Script(f"""{PRELUDE}
-for _, stream in ipairs({{urgent, background}}) do
-    if redis.call('XLEN', stream) > 0 then
-        local lapsed = redis.call('XPENDING', stream, 'workers', 'IDLE', ARGV[1], '-', '+', 1)[1]
-        if lapsed then
-            return {{redis.call('XCLAIM', stream, 'workers', 'worker', 0, lapsed[1])[1], lapsed[4] + 1}}
-        end
-        local new = redis.call('XREADGROUP', 'GROUP', 'workers', 'worker', 'COUNT', 1, 'STREAMS', stream, '>')
-        if new then return {{new[1][2][1], 1}} end
+local function take(stream)
+    if redis.call('XLEN', stream) == 0 then return nil end
+    local lapsed = redis.call('XPENDING', stream, 'workers', 'IDLE', ARGV[1], '-', '+', 1)[1]
+    if lapsed then
+        return {{redis.call('XCLAIM', stream, 'workers', 'worker', 0, lapsed[1])[1], lapsed[4] + 1}}
     end
+    local new = redis.call('XREADGROUP', 'GROUP', 'workers', 'worker', 'COUNT', 1, 'STREAMS', stream, '>')
+    return new and {{new[1][2][1], 1}}
 end
+local function refill(stream)
+    local counts = redis.call('HGETALL', backlogs)
+    for i = 1, #counts, 2 do
+        if stream_of(counts[i]) == stream then advance(counts[i]) end
+    end
+    return take(stream)
+end
+return take(urgent) or refill(urgent) or take(background) or refill(background)
 """)
 
 EXTEND = Script("redis.call('XCLAIM', ARGV[1], 'workers', 'worker', 0, ARGV[2], 'JUSTID')")
@@ -81,6 +111,8 @@ redis.call('XACK', stream, 'workers', ticket)
 redis.call('HSET', briefs, id, brief)
 redis.call('XADD', made, '*', 'id', id, 'client', client)
 account(lane, -1, 0 - size)
+local backlog = number(backlogs, lane)
+if backlog > 0 and backlog == number(lanes, 'count:' .. lane) then advance(lane) end
 redis.call('HINCRBY', tally, 'brief_bytes', #brief)
 redis.call('HINCRBY', tally, 'outcome:' .. outcome, 1)
 redis.call('HINCRBY', tally, 'shells', shell)

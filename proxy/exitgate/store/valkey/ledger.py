@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from exitgate.store.hops import MAX_HOPS, hop_key, pack, unpack
 from exitgate.store.leases import Leasing, Places
-from exitgate.store.ledger import Charge, Shortfall
+from exitgate.store.ledger import EXPIRED_REVOCATIONS, Charge, Shortfall
 from exitgate.store.url import Server
 from exitgate.store.valkey.link import Link, Script, milliseconds
 
@@ -27,10 +27,11 @@ SPEND = Script("""
 local values, charged, drained, shortfall = {}, {}, {}, false
 for i, key in ipairs(KEYS) do
     local amount, limit, window = tonumber(ARGV[4 * i - 3]), tonumber(ARGV[4 * i - 2]), ARGV[4 * i - 1]
+    local left = redis.call('PTTL', key)
+    if left > tonumber(window) then redis.call('PEXPIRE', key, window) end  -- The clock was set back.
     local value = values[key] or tonumber(redis.call('GET', key) or 0)
     if value + (amount == 0 and 1 or amount) > limit then
-        local left = redis.call('PTTL', key)
-        shortfall = shortfall or {i - 1, left >= 0 and left or tonumber(window)}
+        shortfall = shortfall or {i - 1, left >= 0 and math.min(left, window) or tonumber(window)}
         if ARGV[4 * i] == '1' and value < limit then table.insert(drained, {key, limit, window}) end
     elseif amount ~= 0 then
         values[key] = value + amount
@@ -49,6 +50,9 @@ TAKE = Script("""
 local lease, ttl = ARGV[1], ARGV[2]
 for i, key in ipairs(KEYS) do
     redis.call('ZREMRANGEBYSCORE', key, '-inf', now())
+    for _, other in ipairs(redis.call('ZRANGEBYSCORE', key, now() + ttl + 1, '+inf')) do
+        redis.call('ZADD', key, now() + ttl, other)  -- The clock was set back.
+    end
     if not redis.call('ZSCORE', key, lease) and redis.call('ZCARD', key) >= tonumber(ARGV[i + 2]) then
         return 0
     end
@@ -71,7 +75,8 @@ DROP = Script("for i, key in ipairs(KEYS) do redis.call('ZREM', key, ARGV[i]) en
 
 # Deleting first also lets a revocation through when the server is out of memory.
 REVOKE = Script("""
-redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now() / 1000)
+local surplus = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now() / 1000, 'LIMIT', ARGV[3], -1)
+redis.call('ZPOPMIN', KEYS[1], #surplus)
 redis.call('ZADD', KEYS[1], 'GT', ARGV[2], ARGV[1])
 """)
 
@@ -101,7 +106,7 @@ class ValkeyLedger(Leasing):
         return [int(value or 0) for value in values]
 
     async def revoke(self, grant: str, until: float) -> None:
-        await self._link.run(REVOKE, [REVOKED], grant, until)
+        await self._link.run(REVOKE, [REVOKED], grant, until, EXPIRED_REVOCATIONS)
 
     async def revoked(self) -> frozenset[str]:
         return frozenset(grant.decode() for grant in await self._link.run(LIST_REVOKED, [REVOKED]))

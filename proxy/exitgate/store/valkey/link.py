@@ -10,7 +10,7 @@ from redis.asyncio import Connection, ConnectionPool, Redis, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from exitgate.store.errors import StoreUnavailable
+from exitgate.store.errors import failed_call
 from exitgate.store.url import Server
 
 type Argument = str | bytes | int | float
@@ -88,7 +88,7 @@ class Link:
                 if self._fault is None and (not refused or isinstance(error, exceptions.ReadOnlyError)):
                     self._fault = fault
                     self._probes[self] = asyncio.create_task(self._probe())
-                raise StoreUnavailable(fault) from None
+                raise failed_call(fault) from None
 
     async def run(self, script: Script, keys: list[str], *arguments: Argument, size: int = 0) -> Any:
         return await self.call(script, len(keys), *keys, *arguments, size=size)
@@ -104,7 +104,7 @@ class Link:
 
     def _refuse_if_down(self) -> None:
         if self._fault:
-            raise StoreUnavailable(self._fault)
+            raise failed_call(self._fault)
 
     async def _send(self, command: Argument | Script, *arguments: Argument | Script) -> Any:
         if not isinstance(command, Script):
