@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import random
 import time
@@ -58,6 +59,47 @@ def test_captured_stdout_is_read_among_other_output(tmp_path, prefix):
     assert ids(read_requests([tmp_path / "out.gz"])) == [request.id]
 
 
+def sorted_keys(line):
+    return json.dumps(json.loads(line), sort_keys=True, separators=(",", ":"))
+
+
+@pytest.mark.parametrize(
+    "reshape",
+    [
+        sorted_keys,
+        lambda line: json.dumps(json.loads(line)),
+        lambda line: json.dumps({"v": 1} | dict(reversed(json.loads(line).items())), separators=(",", ":")),
+        lambda line: json.dumps(json.loads(line) | {"kubernetes": {"pod": "gate-0"}}, sort_keys=True),
+        lambda line: json.dumps({"log": line + "\n", "stream": "stdout", "time": "2026-01-01T00:00:00Z"}),
+        lambda line: json.dumps({"id": 7, "log": json.loads(sorted_keys(line)), "date": 1.5}),
+        lambda line: json.dumps({"MESSAGE": json.dumps({"log": f"gate-1  | {line}"})}),
+        lambda line: f"\ufeffgate-1  | {sorted_keys(line)} \r",
+    ],
+)
+def test_a_log_that_another_program_wrote_anew_reads_the_same(tmp_path, caplog, reshape):
+    log = RequestLog(tmp_path / "log", KEY)
+    allowed(log, method="POST", detail='é {"v":1,"type":"end"}')
+    log.begin(entry())
+    refused(log)
+    lines = files(tmp_path / "log")[0].read_text().splitlines()
+    (tmp_path / "copy").write_text("\n".join(map(reshape, lines)))
+    original = list(read_requests([tmp_path / "log"]))
+    assert [request["finished"] for request in original] == [True, False, True]
+    assert list(read_requests([tmp_path / "copy"])) == original
+    assert caplog.text == ""
+    (tmp_path / "printed").write_text("".join(json.dumps(request) + "\n" for request in original))
+    assert list(read_requests([tmp_path / "printed"])) == original
+
+
+def test_lines_that_are_not_records_are_counted_aloud(tmp_path, caplog):
+    request = allowed(RequestLog(tmp_path / "log", KEY))
+    deep = '{"log":' * 900 + "1" + "}" * 900
+    others = ["Listening", "", '{"level":"info"}', '{"log":5}', "[1]", '{"log":"\\ud800"}', deep]
+    (tmp_path / "out").write_text("\n".join([*others, files(tmp_path / "log")[0].read_text()]))
+    assert ids(read_requests([tmp_path / "out"])) == [request.id]
+    assert "Skipped 6 lines" in caplog.text
+
+
 def test_damage_costs_only_its_own_line_and_is_reported(tmp_path, caplog):
     log = RequestLog(tmp_path, KEY)
     refused(log, port=1)
@@ -72,6 +114,8 @@ def test_damage_costs_only_its_own_line_and_is_reported(tmp_path, caplog):
     ("name", "content", "message"),
     [
         ("new.jsonl", b'{"v":2,"type":"end"}\n', "format 2.*Upgrade"),
+        ("sorted.jsonl", b'{"id":"a","time":"","v":2}\n', "format 2.*Upgrade"),
+        ("wide.jsonl", "{}\n".encode("utf-16"), "UTF-16"),
         ("bad.jsonl.gz", b"plain", "cannot read"),
     ],
 )

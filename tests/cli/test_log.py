@@ -194,3 +194,17 @@ def test_follow_crosses_rotation_and_ends_quietly(log):
             assert (process.wait(), process.stderr.read()) == (0, b"")
         finally:
             process.kill()
+
+
+def test_a_file_without_a_record_does_not_pass_for_an_empty_log(log, state, tmp_path):
+    lines = files(state.audit)[0].read_text().splitlines()
+    (tmp_path / "pretty").write_text("".join(json.dumps(json.loads(line), indent=2) + "\n" for line in lines))
+    with pytest.raises(ExitgateError, match="jq -c"):
+        run("--log", tmp_path / "pretty")
+
+
+def test_wrapped_records_still_verify(log, state, tmp_path):
+    log.close()
+    lines = [line for file in files(state.audit) for line in file.read_text().splitlines(keepends=True)]
+    (tmp_path / "docker").write_text("".join(json.dumps({"log": line}) + "\n" for line in lines))
+    run("verify", "--strict", "--log", tmp_path / "docker")

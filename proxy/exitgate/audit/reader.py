@@ -15,13 +15,12 @@ from pydantic import Field, TypeAdapter
 from exitgate.audit.entry import fresh_id
 from exitgate.audit.filters import EVERYTHING, Filter
 from exitgate.audit.records import SIGNED_START, Record
-from exitgate.audit.sources import RECORD_START, STDIN, Tail
+from exitgate.audit.reshaped import BEGIN, END
+from exitgate.audit.sources import STDIN, Tail
 from exitgate.errors import ExitgateError
 
 logger = logging.getLogger(__name__)
 
-BEGIN = RECORD_START + b'"type":"begin","id":"'
-END = RECORD_START + b'"type":"end","id":"'
 _BEGIN_ID, _END_ID = (slice(len(start), len(start) + len(fresh_id())) for start in (BEGIN, END))
 # How many records are sorted in memory. More than that go through temporary files.
 RUN_RECORDS = 25_000
@@ -138,7 +137,7 @@ def scan(
 ) -> Iterator[Record]:
     """Like `read_requests`, in no order and so faster, for the records that `tail` has not yielded yet."""
     lines = _latest(tail.records()) if unfinished else (r for r in tail.records() if not r.startswith(BEGIN))
-    damaged = 0
+    damaged, known = 0, tail.other_lines
     for line in lines:
         try:
             record = parse(line, events=events, whole=whole)
@@ -149,6 +148,8 @@ def scan(
             yield record
     if damaged:
         logger.warning("Skipped %d damaged records. `exitgate log verify` says where they are.", damaged)
+    if others := tail.other_lines - known:
+        logger.warning("Skipped %d lines that are not records of the request log.", others)
 
 
 def _latest(lines: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,9 +1,9 @@
 """Finds log files and reads their lines: folders, single files, gzip archives and captured stdout."""
 
+import codecs
 import contextlib
 import gzip
 import io
-import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,18 +11,14 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from exitgate.audit.records import FILE_NAME, VERSION
+from exitgate.audit.records import FILE_NAME
+from exitgate.audit.reshaped import AS_WRITTEN, restored
 from exitgate.errors import ExitgateError
 
 STDIN = Path("-")
-RECORD_START = b'{"v":%d,' % VERSION
 # Longer lines are not ours, and are read in pieces.
 LINE_LIMIT = 1 << 16
 BLOCK_BYTES = 1 << 16
-
-# Container runtimes put a name or a time before each line. A prefix has no quote, so that a record
-# quoted inside another message is not taken for one.
-_RECORD = re.compile(rb'[^"\'{]{0,256}(\{"v":(\d{1,9}),"type":.*)', re.DOTALL)
 
 
 def written_name(path: Path) -> str | None:
@@ -69,18 +65,6 @@ def _open(path: Path) -> io.BufferedIOBase:
     return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
 
 
-def record_in(line: bytes, path: Path) -> bytes | None:
-    """The record on a line, without what a container runtime put before it."""
-    if line.startswith(RECORD_START):
-        return line
-    match = _RECORD.match(line)
-    if match and int(match[2]) > VERSION:
-        raise ExitgateError(
-            f"{path} holds log format {int(match[2])}, and this Exitgate reads format {VERSION}. Upgrade it."
-        )
-    return match[1] if match else None
-
-
 class Tail:
     """Reads what was appended since the last call, in any file, old or new."""
 
@@ -88,6 +72,9 @@ class Tail:
         self._paths = paths
         self._offsets: dict[Path, int] = {}
         self._read_whole: set[Path] = set()
+        self.has_records = False
+        self.other_lines = 0
+        """How many lines so far were neither a record nor blank."""
 
     def skip(self, *, before: float = 0.0, keep_bytes: int = sys.maxsize) -> bool:
         """Pass over writers' files last changed `before`, and all but their newest `keep_bytes`.
@@ -134,11 +121,22 @@ class Tail:
     def _read(self, path: Path, offset: int) -> Iterator[Iterable[bytes]]:
         with opening(path), _open(path) as file:
             if offset:
-                file.seek(offset)
+                file.seek(offset - 1)
+                offset += len(file.readline(LINE_LIMIT)) - 1  # `skip` may have cut a line in two.
             unfinished = b""
             while not unfinished and (block := file.read(BLOCK_BYTES) + file.readline(LINE_LIMIT)):
+                if not offset and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                    raise ExitgateError(f"{path} is UTF-16 text: save it as UTF-8")
                 lines = block.split(b"\n")
-                if not lines[-1].endswith(b'"}') and len(lines[-1]) < LINE_LIMIT:
+                if len(lines[-1]) < LINE_LIMIT and not _is_whole(lines[-1], path):
                     unfinished = lines.pop()  # still being written, or torn by a crash
                 self._offsets[path] = offset = offset + len(block) - len(unfinished)
-                yield filter(None, [x if x.startswith(RECORD_START) else record_in(x, path) for x in lines])
+                found = [x if x.startswith(AS_WRITTEN) else restored(x, path) for x in lines if x.strip()]
+                self.other_lines += found.count(None)
+                self.has_records |= any(found)
+                yield filter(None, found)
+
+
+def _is_whole(line: bytes, path: Path) -> bool:
+    """Whether a line without a line end is complete. A writer's record ends with its hash or signature."""
+    return line.endswith(b'"}') if written_name(path) else line.rstrip().endswith((b"}", b"]"))

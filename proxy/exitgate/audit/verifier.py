@@ -14,13 +14,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from exitgate.audit import records
 from exitgate.audit.findings import MAX_FINDINGS, Finding, Head, Kind, Report
 from exitgate.audit.records import Record
+from exitgate.audit.reshaped import RECORD_START, record_in
 from exitgate.audit.sources import (
     LINE_LIMIT,
-    RECORD_START,
     lines_of,
     log_files,
     opening,
-    record_in,
     written_name,
 )
 

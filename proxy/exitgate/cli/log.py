@@ -108,6 +108,8 @@ def requests(
     for record in in_time_order(found):
         emit(record)
     if record is None and not follow:
+        if tail.other_lines and not tail.has_records:
+            raise ExitgateError("no line is a record: give one JSON object to a line, as `jq -c` prints them")
         print("No requests match.", file=sys.stderr)
     with contextlib.suppress(KeyboardInterrupt):
         while follow:
