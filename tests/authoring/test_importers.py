@@ -123,6 +123,55 @@ def test_squids_stock_file(imported):
     assert open_hosts(policy, "clients-1") == {host for host in HOSTS if host.endswith("x.test")} | {"y.test"}
 
 
+@pytest.mark.parametrize(
+    "acl",
+    [
+        r"dstdom_regex ^[0-9]+\.[0-9]+\.[0-9]+\.[0-9]+$",
+        r"dstdom_regex -n -i ^([0-9]{1,3}\.){3}[0-9]{1,3}$ ^\[[0-9a-f:]+\]$ :",
+        r"dstdom_regex ^[0-9\.]+$",
+        r"dstdom_regex [[:digit:]]+\.[[:digit:]]+$",
+        r"dstdom_regex ^\d+\.\d+\.\d+\.\d+$",
+        r"url_regex ^https?://[0-9.]+(:[0-9]+)?/",
+        r"url_regex ^(([0-9]+\.[0-9]+\.[0-9]+\.[0-9]+)|(\[([0-9a-f]+)?:([0-9a-f:]+)?:([0-9a-f]+)?\])):443",
+    ],
+)
+@pytest.mark.parametrize("lines", ["deny literal\nhttp_access allow sites", "allow sites !literal"])
+def test_a_regex_against_address_literals_costs_no_name(imported, acl, lines):
+    text = f"acl literal {acl}\nacl sites dstdomain .x.test y.test\nhttp_access {lines}\n"
+    policy, lost = imported(from_squid, text)
+    assert (open_hosts(policy), lost) == ({host for host in HOSTS if "x.test" in host} | {"y.test"}, [])
+
+
+def test_a_regex_that_denies_is_never_escaped_and_costs_only_what_it_could_match(imported):
+    choose = random.Random(3)
+    atoms = ["a", "x", "z", r"\.", ".", "[a-c]", "[^.]", "test", "(a|y)", r"(\.x|z\.)", "[0-9]", "^", "$"]
+    for _ in range(150):
+        parts = choose.choices(atoms, k=choose.randint(1, 4))
+        regex = "".join(
+            p + ("" if p in "^$" else choose.choice(["", "", "*", "+", "?", "{2}"])) for p in parts
+        )
+        text = f"acl odd dstdom_regex {regex}\nacl sites dstdomain .x.test y.test a.y.test\n"
+        policy, lost = imported(from_squid, text + "http_access deny odd\nhttp_access allow sites\n")
+        listed = {host for host in HOSTS if "x.test" in host} | {"y.test", "a.y.test"}
+        wanted = {host for host in listed if not re.search(regex, host)}
+        assert wanted & {"x.test", "y.test", "a.y.test"} <= open_hosts(policy) <= wanted, regex
+        assert lost or open_hosts(policy) == wanted, regex
+
+
+@pytest.mark.parametrize("regex", ["(", "a)", "*", r"\bx", "[[:punct:]]", "(((.*){99}){99}){99}", "(" * 499])
+def test_a_regex_that_is_not_understood_denies_everything(imported, regex):
+    policy, lost = imported(from_squid, f"acl r url_regex {regex}\nhttp_access deny r\nhttp_access allow all")
+    assert open_hosts(policy) == set()
+    assert "cannot judge r" in lost[0]
+
+
+def test_a_line_of_a_squid_list_is_one_value(imported, tmp_path):
+    (tmp_path / "list").write_text("x.test y.test\n a.y.test  # a comment\na.x.test\tc.x.test\n")
+    policy, lost = imported(from_squid, 'acl sites dstdomain "list"\nhttp_access allow sites\n')
+    assert open_hosts(policy) == {"a.y.test"}
+    assert [line.split(": ")[0] for line in lost] == ["list:1", "list:3"]
+
+
 def test_squid_is_never_widened_and_exact_for_hosts_unless_it_says_so(imported):
     choose = random.Random(2)
     for _ in range(150):

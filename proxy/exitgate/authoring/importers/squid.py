@@ -1,6 +1,7 @@
 """Squid's access lists, in which the first line that matches decides.
 
 An ACL that cannot be judged here is taken to match on a line that denies, and not to on one that allows.
+A regular expression is taken to match only the hosts that it could match.
 """
 
 from collections import Counter, defaultdict
@@ -25,7 +26,7 @@ MAX_PORTS = 16
 """A port ACL on an allow line opens its ranges up to this size. Of a wider one, only 80 and 443 open."""
 
 _USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-_NAMING = ("src", "dstdomain", "dstdom_regex")
+_NAMING = ("src", "dstdomain", "dstdom_regex", "url_regex")
 _JUDGED = (*_NAMING, "always", "never", "port", "method", "proto", "at_step")
 _LOOKS = ("peek", "stare")
 
@@ -44,6 +45,7 @@ class _Squid:
     def __init__(self, config: Config, report: Report) -> None:
         self._config, self._report = config, report
         self._denied_ranges: list[Fields] = []
+        self._expression_lines: dict[str, list[str]] = defaultdict(list)
         bumps = config.lists.pop("ssl_bump", [])
         self._lists = {name: self._access_list(lines) for name, lines in config.lists.items()}
         terminates = any(line.action == "terminate" for line in bumps)
@@ -56,6 +58,7 @@ class _Squid:
         }
         self._everything = self._kinds()
         self._regions = self._host_matches()
+        self._guesses = {host: self._expression_matches(host) for host in self._regions}
         self._passing = cache(self._passing_kinds)
 
     def document(self) -> Fields:
@@ -92,9 +95,15 @@ class _Squid:
         """Yield the lines with only the terms that can be judged."""
         for line in lines:
             acls = {name: self._config.acls.get(name) for name, _ in line.terms}
+            # "Could match" is safe to go by only where a match leads to a refusal.
             unknown = [
-                name for name, acl in acls.items() if not (acl and acl.readable and acl.kind in _JUDGED)
+                name
+                for name, wanted in line.terms
+                if not ((acl := acls[name]) and acl.readable and acl.kind in _JUDGED)
+                or (acl.expressions and line.action != (refusal if wanted else "allow"))
             ]
+            for name in acls.keys() - unknown:
+                self._expression_lines[name].append(line.where)
             if not unknown:
                 yield line
                 continue
@@ -127,7 +136,17 @@ class _Squid:
         return frozenset(Kind(*endpoint, method) for endpoint in endpoints for method in methods)
 
     def _section(self, client: Matched) -> Fields:
-        regions = {host: self._passing(client | matched) for host, matched in self._regions.items()}
+        regions = {}
+        for host, matched in self._regions.items():
+            guessed = self._guesses[host] - matched
+            regions[host] = self._passing(client | matched | guessed)
+            if guessed and regions[host] != self._passing(client | matched):
+                for name in sorted(guessed):
+                    why = (
+                        f"cannot judge {name} ({self._acls[name].kind}), so all that it might deny is denied"
+                    )
+                    for where in self._expression_lines[name]:
+                        self._report.lose(where, f"{why}: {host}")
         return carve(regions, self._everything, self._report)
 
     def _host_matches(self) -> dict[HostPattern, Matched]:
@@ -139,6 +158,13 @@ class _Squid:
             host: frozenset(name for outer in enclosing(host) for name in listing.get(outer, ()))
             for host in listing
         }
+
+    def _expression_matches(self, host: HostPattern) -> Matched:
+        return frozenset(
+            name
+            for name, acl in self._acls.items()
+            if any(each.could_match(host, in_url=acl.kind == "url_regex") for each in acl.expressions)
+        )
 
     def _passing_kinds(self, matched: Matched) -> Kinds:
         # A long file is mostly about other clients and hosts, so those lines are dropped once for all kinds.

@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from exitgate.authoring.importers.report import Report
+from exitgate.authoring.importers.squid_regex import Expression
 from exitgate.config.textfile import read_text
 from exitgate.errors import ExitgateError
 from exitgate.policy.addresses import Network
 from exitgate.policy.names import HostPattern, parse_pattern
 
 MAX_FILES = 256
+MAX_EXPRESSIONS = 32
+"""An ACL with more regular expressions than this, other than whole names, is not judged."""
 
 _ACCESS_LISTS = ("http_access", "adapted_http_access", "http_reply_access", "miss_access", "ssl_bump")
 _KEEPS_ENCRYPTED = ("peek", "splice", "terminate", "none")
@@ -51,6 +54,7 @@ class Acl:
     networks: list[Network] = field(default_factory=list)
     ports: list[range] = field(default_factory=list)
     words: set[str] = field(default_factory=set)
+    expressions: list[Expression] = field(default_factory=list)
 
 
 class Access(NamedTuple):
@@ -149,14 +153,16 @@ class Config:
             if quoted := re.fullmatch(r"""(?:parameters\()?["'](.*?)["']?\)?""", word):
                 path = self._folder / quoted[1]
                 for number, line in enumerate(read_text(path).split("\n"), 1):
-                    yield from ((value, f"{path}:{number}") for value in _words(line)[:1])
+                    if value := " ".join(_words(line)):  # In a file, a whole line is one value.
+                        yield value, f"{path}:{number}"
             elif not word.startswith(("-", "+")):  # An option, such as -i.
                 yield word, where
 
     def _add(self, acl: Acl, value: str, where: str) -> None:
         if acl.kind == "dstdomain":
-            if "*" in value or "/" in value:
-                self._report.lose(where, f"{value!r} matches no host in Squid")
+            if any(character in value for character in "*/ "):
+                advice = ": put one name on each line" if " " in value else ""
+                self._report.lose(where, f"{value!r} matches no host in Squid{advice}")
                 return
             name = value.removeprefix(".")
             below = [f"*{value}"] if name != value and not _is_address(name) else []
@@ -164,6 +170,8 @@ class Config:
         elif acl.kind == "dstdom_regex" and (found := _ANCHORED.fullmatch(value)):
             names = (start + found[2].replace("\\", "") for start in _ANCHORS[found[1]])
             acl.hosts.update(filter(None, (self._report.host(text, where) for text in names)))
+        elif acl.kind in ("dstdom_regex", "url_regex") and len(acl.expressions) < MAX_EXPRESSIONS:
+            acl.expressions.append(Expression(value))
         elif acl.kind in ("src", "dst"):
             acl.networks += _networks(value)
         elif acl.kind == "port":
