@@ -1,0 +1,105 @@
+"""The Model Context Protocol over streamable HTTP. An operation is a method and what it names."""
+
+import base64
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from exitgate.protocols import strict_json
+from exitgate.protocols.message import Message, only
+from exitgate.protocols.operation import Operation, Reply, Unreadable, checked_name
+
+MAX_BATCH = 1000
+REFUSED = -32003
+"""The JSON-RPC error code of a refusal, from the range that is left to servers."""
+
+_MEMBERS = ("jsonrpc", "id", "method", "params", "result", "error")
+_NAMED_BY = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "resources/subscribe": "uri",
+    "resources/unsubscribe": "uri",
+}
+
+
+def read(message: Message) -> list[Operation]:
+    message.expect("POST", "GET", "DELETE")
+    message.refuse_parameters(["jsonrpc", "method", "params", "name", "uri"])
+    if message.method == "GET":
+        if "text/event-stream" not in message.header("accept").lower():
+            raise Unreadable("it is a GET that does not ask for an event stream")
+        return [Operation("mcp", "listen")]
+    if message.method == "DELETE":
+        if not message.header("mcp-session-id"):
+            raise Unreadable("it is a DELETE that names no session")
+        return [Operation("mcp", "close")]
+    body = strict_json.body_of(message)
+    calls = body if isinstance(body, list) else [body]
+    if not 0 < len(calls) <= MAX_BATCH:
+        raise Unreadable(f"its batch is empty, or has over {MAX_BATCH:,} messages")
+    return list(dict.fromkeys(operation for call in calls for operation in _read_call(call, message)))
+
+
+def _read_call(call: Any, message: Message) -> Iterator[Operation]:
+    only(strict_json.members(call), _MEMBERS)
+    if call.get("jsonrpc") != "2.0" or sum(key in call for key in ("method", "result", "error")) != 1:
+        raise Unreadable("it is not one request or response of JSON-RPC 2.0")
+    if "method" not in call:
+        _check_header(message, "mcp-method", None)
+        yield Operation("mcp", "response")  # to a request of the server's
+        return
+    if " " in (method := checked_name(call["method"], "method")):
+        raise Unreadable("its method has a space")
+    _check_header(message, "mcp-method", method)
+    params = strict_json.members(call.get("params") or {}, "name", "uri", "ref", "notifications")
+    if key := _NAMED_BY.get(method):
+        name = checked_name(params.get(key), key)
+        _check_header(message, "mcp-name", name)
+        yield Operation("mcp", method, name)
+    elif method == "completion/complete":
+        ref = strict_json.members(params.get("ref"), "type", "name", "uri")
+        kind, key = ("prompt", "name") if ref.get("type") == "ref/prompt" else ("resource", "uri")
+        yield Operation("mcp", f"completion/{kind}", checked_name(ref.get(key), kind))
+    else:
+        yield Operation("mcp", method)
+    if method == "subscriptions/listen":
+        wanted = strict_json.members(params.get("notifications") or {}, "resourceSubscriptions")
+        uris = wanted.get("resourceSubscriptions") or []
+        for uri in uris if isinstance(uris, list) else [uris]:
+            yield Operation("mcp", "resources/subscribe", checked_name(uri, "uri"))
+
+
+def _check_header(message: Message, header: str, value: str | None) -> None:
+    """Clients repeat the method and the name in headers, and a gateway may route by those alone."""
+    encoded = f"=?base64?{base64.b64encode((value or '').encode()).decode()}?="
+    if message.header(header) not in ("", value, encoded):
+        raise Unreadable(f"its {header} header and its body disagree")
+
+
+def refusal(message: Message, reason: str) -> Reply | None:
+    """Clients drop the session at an HTTP error, so each request is answered in JSON-RPC."""
+    try:
+        body = strict_json.body_of(message)
+    except Unreadable:
+        return None
+    calls = body[:MAX_BATCH] if isinstance(body, list) else [body]
+    answers = [
+        _answer(call, reason)
+        for call in calls
+        if isinstance(call, dict) and "method" in call and isinstance(call.get("id"), str | int)
+    ]
+    if not answers:
+        return None
+    return Reply(
+        200, "application/json", json.dumps(answers if isinstance(body, list) else answers[0]).encode()
+    )
+
+
+def _answer(call: dict[str, Any], reason: str) -> dict[str, Any]:
+    answer = {"jsonrpc": "2.0", "id": call["id"]}
+    if call["method"] != "tools/call":
+        return answer | {"error": {"code": REFUSED, "message": reason}}
+    # A host shows a tool's error to the model, and may keep a protocol's error to itself.
+    content = [{"type": "text", "text": reason}]
+    return answer | {"result": {"content": content, "isError": True, "resultType": "complete"}}
