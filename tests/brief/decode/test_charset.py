@@ -46,3 +46,25 @@ def test_declarations_that_a_browser_ignores(head):
 
 def test_undeclared_bytes_that_are_not_utf8_are_windows_1252():
     assert body((PAGE % ("", "café")).encode("cp1252")).startswith("café")
+
+
+@pytest.mark.parametrize(
+    ("codec", "text"),
+    [
+        ("shift_jis", "フェリーは北の岸壁から九時に出発します。"),
+        ("euc-jp", "フェリーは北の岸壁から九時に出発します。"),
+        ("gbk", "渡轮九点从北码头出发，然后返回港口。"),
+        ("euc-kr", "여객선은 아홉 시에 북쪽 부두에서 출발합니다."),
+        ("cp1251", "Паром уходит от северного причала в девять часов."),
+        ("cp1252", "The ferry’s café is open, and a ticket is £5 or €6."),
+    ],
+)
+def test_an_undeclared_encoding_is_recognised(codec, text):
+    assert body((PAGE % ("", text)).encode(codec)).startswith(text)
+    assert body(text.encode(codec), "text/plain") == text
+
+
+def test_a_stray_byte_or_a_quoted_declaration_does_not_garble_utf8():
+    text = "Паром уходит в девять"
+    assert body((PAGE % ("", text)).encode() + b"\xff ").startswith(text)
+    assert text in body(f"Write <meta charset=koi8-r> first. {text}".encode(), "text/plain")
