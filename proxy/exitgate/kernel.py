@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1, 1 << 5, 1 << 12, 1 << 14, 1 << 18
+MS_NOSUID, MS_NODEV, MS_UNBINDABLE = 1 << 1, 1 << 2, 1 << 17
 MS_NOSUID_NODEV_NOEXEC = 0b1110
 
 type Step = tuple[int, int, int, int]
@@ -23,6 +24,9 @@ _SECCOMP_MODE_FILTER = 2
 _CAPABILITY_VERSION_3 = 0x20080522
 # Landlock's system calls have the same numbers on every architecture that Python supports.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # So have these.
+_AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
+_OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH = 1, 4
 _ASK_VERSION = _RULE_PATH_BENEATH = 1
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -61,6 +65,22 @@ def bind(source: Path, target: Path) -> None:
 def make_read_only(mount_point: Path) -> None:
     locked = os.statvfs(mount_point).f_flag & MS_NOSUID_NODEV_NOEXEC
     mount(None, mount_point, MS_REMOUNT | MS_BIND | MS_RDONLY | locked)
+
+
+def make_tree_read_only(mount_point: Path) -> None:
+    """Do so for every mount beneath it too, in one step. Needs Linux 5.12."""
+    change = struct.pack("4Q", MS_RDONLY, 0, 0, 0)
+    call("syscall", _MOUNT_SETATTR, _AT_FDCWD, bytes(mount_point), _AT_RECURSIVE, change, len(change))
+
+
+def copy_tree(descriptor: int) -> int:
+    """Return a bind mount of an open file or folder that is attached nowhere yet."""
+    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE
+    return call("syscall", _OPEN_TREE, descriptor, b"", flags)
+
+
+def attach_tree(tree: int, target: Path) -> None:
+    call("syscall", _MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(target), _MOVE_MOUNT_F_EMPTY_PATH)
 
 
 def drop_capabilities() -> None:

@@ -12,7 +12,6 @@ import pytest
 import exitgate
 import exitgate_addons
 from tests.support.gate import exitgate as command
-from tests.support.gate import local
 
 pytestmark = pytest.mark.system
 
@@ -105,14 +104,6 @@ def test_an_installation_in_the_working_directory_cannot_be_changed(anyone):
     outcomes = anyone.attempts(refused | ordinary)
     assert [name for name in outcomes if outcomes[name] == "done"] == list(ordinary), outcomes
     assert {outcomes[name] for name in refused} <= {"EROFS", "EBUSY", "EACCES"}
-
-
-def test_the_policy_is_frozen_at_the_start(user, origin):
-    user.set_policy({"allow": []})
-    with user.start("sh", "-c", f"echo; read go; sleep 1; curl -s {origin.url('ok.test')}") as process:
-        process.stdout.readline()
-        user.set_policy({"allow": [local("ok.test", origin)]})
-        assert "HOST_NOT_ALLOWED" in process.communicate("\n")[0]
 
 
 def test_the_default_state_folder_is_hidden_from_a_run_with_another(user):

@@ -4,17 +4,14 @@ import os
 import resource
 import signal
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from exitgate.cli import options
 from exitgate.cli.options import say
-from exitgate.config.state import State
 from exitgate.errors import ExitgateError
-
-if TYPE_CHECKING:
-    from exitgate.sandbox.session import Outcome
 
 CommandArgument = Annotated[
     list[str], typer.Argument(metavar="COMMAND", help="The command and its arguments, after --.")
@@ -25,11 +22,49 @@ VariablesOnlyOption = Annotated[
 ]
 
 
+def _repeated(name: str, metavar: str, description: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=description, rich_help_panel="Files and variables")
+
+
+WriteOption = Annotated[
+    list[str] | None, _repeated("--write", "PATH", "Confine files and variables, and let this be changed.")
+]
+ReadOption = Annotated[
+    list[str] | None, _repeated("--read", "PATH", "Confine files and variables, and let this be read.")
+]
+HideOption = Annotated[list[str] | None, _repeated("--hide", "PATH", "Make this unreadable. Takes * and **.")]
+EnvOption = Annotated[
+    list[str] | None, _repeated("--env", "NAME[=VALUE]", "Pass a variable in, or set it. * is a wildcard.")
+]
+PresetOption = Annotated[
+    list[str] | None,
+    typer.Option("--preset", metavar="NAME", help="Add a preset, such as claude-code or codex."),
+]
+ClientOption = Annotated[
+    str | None,
+    typer.Option("--client", metavar="NAME", help="The run's name in the log.", show_default="run-RANDOM"),
+]
+FailOption = Annotated[
+    bool, typer.Option("--fail-on-refusal", help="Exit with 1 if the command succeeds despite a refusal.")
+]
+SummaryOption = Annotated[
+    Path | None, typer.Option("--summary", metavar="FILE", help="Write the outcome and the refusals as JSON.")
+]
+
+
 def run(
     command: CommandArgument,
     allow: options.AllowOption = None,
     policy: options.PolicyOption = None,
     profile: options.ProfileOption = None,
+    preset: PresetOption = None,
+    write: WriteOption = None,
+    read: ReadOption = None,
+    hide: HideOption = None,
+    env: EnvOption = None,
+    client: ClientOption = None,
+    fail_on_refusal: FailOption = False,
+    summary: SummaryOption = None,
     state: options.StateOption = None,
     dns: options.DnsOption = None,
     upstream_ca: options.UpstreamCaOption = None,
@@ -38,28 +73,33 @@ def run(
     variables_only: VariablesOnlyOption = False,
 ) -> None:
     """Run one command whose only way out is the proxy, and exit with its status."""
+    from exitgate.cli.run_report import open_summary, report
+    from exitgate.sandbox.plan import Listed
     from exitgate.sandbox.session import run_command
 
     settings = options.gate_settings(policy, allow, state, dns, upstream_ca, upstream_proxy, store)
+    settings = replace(settings, profile=profile, presets=tuple(preset or ()), client=_client_name(client))
     options.log_to_stderr()
-    if not (settings.policy or settings.allow):
+    if not (settings.policy or settings.allow or settings.presets):
         say("exitgate: nothing is allowed, so everything is refused. Give --allow HOST or --policy FILE.")
-    outcome = run_command(replace(settings, profile=profile), command, isolated=not variables_only)
-    _report(settings.state, outcome)
-    _exit_as(outcome.status)
+    with open_summary(summary) as file:
+        listed = Listed(
+            write or (), read or (), hide or (), env or (), summary if file and file.seekable() else None
+        )
+        outcome = run_command(settings, command, isolated=not variables_only, listed=listed)
+        clean = report(settings.state, outcome, file)
+    _exit_as(outcome.status or int(fail_on_refusal and not clean))
 
 
-def _report(state: State, outcome: "Outcome") -> None:
-    from exitgate.audit.reader import open_tail, scan
-    from exitgate.cli.refusals import summary
+def _client_name(text: str | None) -> str | None:
+    if text is None:
+        return None
+    from exitgate.policy.fields import parse_name
 
     try:
-        tail = open_tail([state.audit], outcome.where)
-        lines = summary(scan(tail, outcome.where, events=True), outcome.policy, outcome.client)
-    except ExitgateError as error:
-        lines = [f"exitgate: cannot say what was refused: {error}"]
-    for line in lines:
-        say(line)
+        return parse_name(text)
+    except ValueError as error:
+        raise ExitgateError(f"--client: {error}") from None
 
 
 def _exit_as(status: int) -> NoReturn:

@@ -14,15 +14,21 @@ def git_variables(secrets: Iterable[Secret], inherited: Mapping[str, str]) -> di
     for rule in (secret.rule for secret in secrets if (secret.rule.header or "").lower() == "authorization"):
         for origin in (origin for scope in rule.hosts for origin in _origins(scope)):
             passwords.setdefault(origin, rule.stand_in)
+    # The empty value drops the user's helpers, which would offer a real token or save the placeholder.
+    helpers = [
+        (f"credential.{origin}.helper", helper)
+        for origin, password in passwords.items()
+        for helper in ("", f"!echo username={USER}; echo password={password}; :")
+    ]
+    return setting_variables(helpers, inherited)
+
+
+def setting_variables(settings: Iterable[tuple[str, str]], inherited: Mapping[str, str]) -> dict[str, str]:
     given = inherited.get("GIT_CONFIG_COUNT", "")
-    count = int(given) if given.isdecimal() else 0
-    variables = {}
-    for origin, password in passwords.items():
-        # The empty value drops the user's helpers, which would offer a real token or save the placeholder.
-        for helper in ("", f"!echo username={USER}; echo password={password}; :"):
-            variables[f"GIT_CONFIG_KEY_{count}"] = f"credential.{origin}.helper"
-            variables[f"GIT_CONFIG_VALUE_{count}"] = helper
-            variables["GIT_CONFIG_COUNT"] = str(count := count + 1)
+    variables: dict[str, str] = {}
+    for number, (key, value) in enumerate(settings, int(given) if given.isdecimal() else 0):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        variables["GIT_CONFIG_COUNT"] = str(number + 1)
     return variables
 
 

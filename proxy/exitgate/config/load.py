@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel
 
@@ -11,6 +11,7 @@ from exitgate.config.secret_values import SecretValues, beside, read_secret
 from exitgate.config.source import Location, PolicyError, Source
 from exitgate.config.textfile import read_text
 from exitgate.errors import ExitgateError
+from exitgate.policy.confinement import Confinement
 from exitgate.policy.document import DEFAULT_PROFILE, Document, Permissions, SecretRule
 from exitgate.policy.fields import did_you_mean
 from exitgate.policy.index import HostIndex
@@ -45,6 +46,12 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in PRESETS.glob("*.yaml"))
 
 
+class _Preset(NamedTuple):
+    name: str
+    document: Document
+    where: str
+
+
 class Loader:
     """One attempt to load. `before_reading` is told of each file that the result depends on."""
 
@@ -53,6 +60,7 @@ class Loader:
         path: Path | None,
         allow: Sequence[str],
         *,
+        presets: Sequence[str] = (),
         with_secrets: bool = False,
         observe: bool,
         allow_in: str = DEFAULT_PROFILE,
@@ -61,6 +69,7 @@ class Loader:
         self._before_reading = before_reading
         self._path = path
         self._allow = allow
+        self._presets = presets
         self._allow_in = allow_in
         self._with_secrets = with_secrets
         self._observe = observe
@@ -70,7 +79,7 @@ class Loader:
         self._source = Source(self._text(self._path) if self._path else "{}", str(self._path))
         if self._source.data is None:
             raise PolicyError(f"{self._path}: the file is empty; to refuse everything, write `allow: []`")
-        document = self._source.validate(Document)
+        document = self._top = self._source.validate(Document)
         self._observe |= document.mode == "observe"
         self._note(f"{self._observe} {document.model_dump_json(exclude_defaults=True)}")
         default = self._profile(DEFAULT_PROFILE, document, (), None)
@@ -98,9 +107,10 @@ class Loader:
     def _profile(self, name: str, section: Permissions, at: Location, parent: Profile | None) -> Profile:
         limits = (parent.limits if parent else Limits()).overlaid(section.limits)
         prefix = f"{name}." if parent else ""
+        presets = list(self._presets_of(name, section, at))
         allows = [
             Allow(rule, f"{origin}: {rule.host}", where, limits.overlaid(rule.limits))
-            for rule, origin, where in self._allow_rules(section, at, prefix)
+            for rule, origin, where in self._allow_rules(section, at, prefix, presets)
         ]
         denies = [
             Deny(rule, f"{prefix}deny[{index}]: {rule.host}", self._source.where((*at, "deny", index)))
@@ -116,10 +126,11 @@ class Loader:
             secrets=tuple(secrets),
             terms=(*(parent.terms if parent else ()), *self._terms(section, at)),
             observe=self._observe,
+            sandbox=self._sandbox(section, presets),
         )
 
     def _allow_rules(
-        self, section: Permissions, at: Location, prefix: str
+        self, section: Permissions, at: Location, prefix: str, presets: Sequence[_Preset]
     ) -> Iterator[tuple[AllowRule, str, str]]:
         """Yield the rules in the order of their precedence, each with its origin and its place."""
         for text in self._allow if (at[-1] if at else DEFAULT_PROFILE) == self._allow_in else ():
@@ -128,16 +139,25 @@ class Loader:
             yield rule, "--allow", "--allow"
         for index, rule in enumerate(section.allow):
             yield rule, f"{prefix}allow[{index}]", self._source.where((*at, "allow", index))
-        for index, name in enumerate(section.presets):
-            if name not in preset_names():
-                known = ", ".join(preset_names())
-                raise self._source.error(
-                    (*at, "presets", index), f"unknown preset {name!r}: choose from {known}"
-                )
-            text = read_text(PRESETS / f"{name}.yaml")
-            for rule in Source(text, name).validate(Document).allow:
+        for preset in presets:
+            for rule in preset.document.allow:
                 self._note(rule.model_dump_json())
-                yield rule, f"preset {name}", self._source.where((*at, "presets", index))
+                yield rule, f"preset {preset.name}", preset.where
+
+    def _presets_of(self, profile: str, section: Permissions, at: Location) -> Iterator[_Preset]:
+        added = self._presets if profile == self._allow_in else ()
+        for index, name in enumerate((*section.presets, *added)):
+            place = (*at, "presets", index) if index < len(section.presets) else None
+            if name not in preset_names():
+                problem = f"unknown preset {name!r}: choose from {', '.join(preset_names())}"
+                raise self._source.error(place, problem) if place else PolicyError(f"--preset: {problem}")
+            document = Source(read_text(PRESETS / f"{name}.yaml"), name).validate(Document)
+            yield _Preset(name, document, self._source.where(place) if place else "--preset")
+
+    def _sandbox(self, section: Permissions, presets: Sequence[_Preset]) -> tuple[Confinement, ...]:
+        top = self._top.sandbox
+        own = top.inherited_by(section.sandbox) if top and section is not self._top else section.sandbox
+        return tuple(filter(None, (*(preset.document.sandbox for preset in presets), own)))
 
     def _terms(self, section: Permissions, at: Location) -> Iterator["Terms"]:
         if section.private_terms_file is not None:

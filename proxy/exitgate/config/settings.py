@@ -72,6 +72,7 @@ class Settings:
     state: State
     policy: Path | None = None
     allow: tuple[str, ...] = ()
+    presets: tuple[str, ...] = ()
     observe: bool = False
     """Observe whatever the policy's mode is."""
     client: str | None = None

@@ -46,8 +46,8 @@ class Supervisor:
         self.settings = settings
         self.made_ca = initialise(settings.state)
         read_ca(settings.state)
-        self._watch = RulebookWatch(settings)
-        self._rulebook = self._watch.load()
+        self.watch = RulebookWatch(settings)
+        self._rulebook = self.watch.load()
         self._frozen = frozen
         self._listener = listener or listen(Endpoint("127.0.0.1", 0), "--listen")
         self.endpoint = endpoint_of(self._listener)
@@ -106,7 +106,8 @@ class Supervisor:
             self._clean_up()
 
     def __enter__(self) -> Self:
-        self.start()
+        if not self._gates:
+            self.start()
         self._thread = threading.Thread(target=self.run, name="exitgate supervisor", daemon=True)
         self._thread.start()
         return self
@@ -176,7 +177,7 @@ class Supervisor:
         asked = self._reload_asked
         if asked:
             self._reload_asked = False
-        if not (update := self._watch.poll(everything=asked)):
+        if not (update := self.watch.poll(everything=asked)):
             return
         if update.rulebook:
             self._rulebook = update.rulebook

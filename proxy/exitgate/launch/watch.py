@@ -40,10 +40,12 @@ class RulebookWatch:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.vet: Callable[[Path], None] = lambda _: None
+        """Raises ExitgateError for a file that must not be believed, which is then no longer watched."""
         self._grant_keys: tuple[bytes, ...] = ()
         self._values = SecretValues()
-        self._policy_files = _Files()
-        self._key_files = _Files()
+        self._policy_files = _Files(self.vet)
+        self._key_files = _Files(self.vet)
         self._secret_files: dict[object, _Files] = {}
 
     def load(self) -> Rulebook:
@@ -59,11 +61,14 @@ class RulebookWatch:
                         raise
         return self._assemble()
 
+    @property
+    def files(self) -> list[Path]:
+        return [path for files in self._parts() for path in files.loaded]
+
     def changed(self) -> bool:
-        parts = self._policy_files, self._key_files, *self._secret_files.values()
-        for files in parts:
+        for files in self._parts():
             files.look()
-        return any(files.changed for files in parts)
+        return any(files.changed for files in self._parts())
 
     def poll(self, *, everything: bool = False) -> Update | None:
         """Read the parts that have changed, or `everything`. None means that there were none."""
@@ -92,29 +97,34 @@ class RulebookWatch:
                 fresh |= attempt(partial(self._read_secret, secret), consequence)
         return Update(self._assemble() if fresh else None, faults)
 
+    def _parts(self) -> list["_Files"]:
+        return [self._policy_files, self._key_files, *self._secret_files.values()]
+
     def _read_policy(self) -> None:
-        settings, self._policy_files = self._settings, _Files()
-        self._policy = Loader(
+        settings, self._policy_files = self._settings, _Files(self.vet)
+        policy = Loader(
             settings.policy,
             settings.allow,
+            presets=settings.presets,
             observe=settings.observe,
             allow_in=settings.profile or DEFAULT_PROFILE,
             before_reading=self._policy_files.add,
         ).load()
+        self._policy = self._policy_files.vetted(policy)
         self._sources = {secret.rule.source: secret for secret in self._policy.secrets}
         self._secret_files = {key: files for key, files in self._secret_files.items() if key in self._sources}
 
     def _read_keys(self) -> None:
-        self._key_files = _Files()
+        self._key_files = _Files(self.vet)
         self._key_files.add(path := self._settings.state.grant_public_keys)
-        self._grant_keys = read_public_keys(path)
+        self._grant_keys = self._key_files.vetted(read_public_keys(path))
 
     def _read_secret(self, secret: Secret) -> None:
         rule, policy = secret.rule, self._settings.policy
-        files = self._secret_files[rule.source] = _Files()
+        files = self._secret_files[rule.source] = _Files(self.vet)
         if rule.from_file is not None:
             files.add(beside(policy, rule.from_file))
-        self._values.set(rule, read_secret(secret, policy))
+        self._values.set(rule, files.vetted(read_secret(secret, policy)))
 
     def _assemble(self) -> Rulebook:
         self.rulebook = Rulebook(self._policy.holding(self._values.assign(self._policy)), self._grant_keys)
@@ -124,19 +134,27 @@ class RulebookWatch:
 class _Files:
     """The files that one part came from."""
 
-    def __init__(self) -> None:
-        self._loaded: _Stamps = {}
+    def __init__(self, vet: Callable[[Path], None]) -> None:
+        self._vet = vet
+        self.loaded: _Stamps = {}
         self._last_seen: _Stamps = {}
         self.changed = False
 
     def add(self, path: Path) -> None:
         """Call this before reading, so that a write during the read counts as a change."""
-        self._loaded[path] = self._last_seen[path] = _stamp(path)
+        self._vet(path)
+        self.loaded[path] = self._last_seen[path] = _stamp(path)
+
+    def vetted[T](self, content: T) -> T:
+        """Call this after reading, since a file can be replaced between `add` and the read."""
+        for path in self.loaded:
+            self._vet(path)
+        return content
 
     def look(self) -> None:
         """A change counts once it has held still between two calls: half a policy may allow more than all."""
-        before, self._last_seen = self._last_seen, {path: _stamp(path) for path in self._loaded}
-        self.changed = self._last_seen == before != self._loaded
+        before, self._last_seen = self._last_seen, {path: _stamp(path) for path in self.loaded}
+        self.changed = self._last_seen == before != self.loaded
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

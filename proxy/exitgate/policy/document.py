@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from exitgate.policy.confinement import Confinement
 from exitgate.policy.fields import (
     TOKEN,
     AnyCase,
@@ -119,6 +120,7 @@ class Permissions(Section):
     budget: Budget | None = None
     secrets: tuple[SecretRule, ...] = ()
     private_terms_file: str | None = None
+    sandbox: Confinement | None = None
 
     @model_validator(mode="after")
     def _check_secret_names(self) -> Self:

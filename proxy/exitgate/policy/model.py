@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from exitgate.policy.confinement import Confinement
 from exitgate.policy.document import DEFAULT_PROFILE, Budget, Document, SecretRule
 from exitgate.policy.index import HostIndex
 from exitgate.policy.names import Host, HostPattern
@@ -73,6 +74,8 @@ class Profile:
     terms: tuple[Terms, ...]
     observe: bool
     secret_values: HostIndex[tuple[bytes, ...]] = field(default=HostIndex(()), repr=False, kw_only=True)
+    sandbox: tuple[Confinement, ...] = field(default=(), kw_only=True)
+    """The sections of its presets, and then the policy's own."""
 
     def scrubbed(self, host: Host) -> frozenset[bytes]:
         """Every value that this host may have been sent, under this policy or an earlier one."""

@@ -45,7 +45,7 @@ def _isolate(line: Connection) -> Plan:
             os._exit(0)
         plan: Plan = line.recv()
         plan.read_only.extend(paths.installation())
-        was_writable = os.access(".", os.W_OK)
+        was_writable = os.access(".", os.W_OK) and plan.lets_write(Path.cwd())
         mounts.arrange(plan)
         isolation.give_up_privileges()
     except ConnectionError:

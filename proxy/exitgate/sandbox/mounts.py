@@ -1,17 +1,18 @@
 """Changes what the sandbox sees of the file system: the user's own, less the gate and the ways around it."""
 
 import errno
+import fcntl
 import os
 import stat
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from exitgate import kernel
 from exitgate.kernel import bind, make_read_only, mount
-from exitgate.sandbox.paths import mount_points, steps_to
-from exitgate.sandbox.plan import PUBLIC_FOLDER, Plan
+from exitgate.sandbox.paths import mount_points, real, steps_to
+from exitgate.sandbox.plan import PUBLIC_FOLDER, Access, Mount, Plan
 
 ROOT, DEV, RUN, PROC = Path("/"), Path("/dev"), Path("/run"), Path("/proc")
 BENCH = DEV / "pts"
@@ -29,6 +30,7 @@ KEPT_IN_RUN = ("media", "wrappers")
 """Removable disks, and NixOS's programs."""
 ROOT_WRITES_IN_PROC = ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi")
 """The kernel lets root write here by its id alone, without any capability."""
+_OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 
 
 def arrange(plan: Plan) -> None:
@@ -36,15 +38,23 @@ def arrange(plan: Plan) -> None:
     start = Path.cwd()
     mount(None, ROOT, kernel.MS_REC | kernel.MS_PRIVATE)
     terminal = next((os.open(os.ttyname(n), os.O_PATH) for n in range(3) if _has_terminal_name(n)), None)
+    writable = _make_system_read_only(plan.layout) if plan.layout else {}
     mount("tmpfs", BENCH, kind="tmpfs")
+    mount(None, BENCH, kernel.MS_UNBINDABLE)  # Or each copy of the tree would hold all the earlier ones.
     blanks = _make_blanks()
-    _pin([*plan.hidden, *plan.read_only], blanks)
+    _pin([*plan.hidden, *plan.read_only, *plan.pinned], blanks)
     public = {path.name: path.read_bytes() for path in plan.public}
-    _protect([*plan.read_only, Path("/sys")])
-    for path in plan.hidden:
-        with suppress(FileNotFoundError, PermissionError):  # It has gone, or is out of reach already.
+    # A link on the way to one of these may be missing from the layout.
+    hidden, read_only = list(map(real, plan.hidden)), list(map(real, plan.read_only))
+    if plan.layout:
+        _lay_out(plan.layout, writable)
+    _protect([*read_only, Path("/sys")])
+    for path in hidden:
+        with suppress(*_OUT_OF_REACH):
             _cover(path, blanks)
-    _replace_run(start, public, plan.variables.get("XDG_RUNTIME_DIR", ""))
+    _replace_run(
+        [start, *(each.path for each in plan.layout)], public, plan.variables.get("XDG_RUNTIME_DIR", "")
+    )
     _replace_dev(terminal)
     _replace_proc()
     os.chdir(start)  # The old working directory is beneath the new mounts.
@@ -55,6 +65,65 @@ def _has_terminal_name(descriptor: int) -> bool:
         return bool(os.ttyname(descriptor))
     except OSError:
         return False
+
+
+def _make_system_read_only(layout: Sequence[Mount]) -> dict[Path, int]:
+    """Return a mount for each writable path, taken before."""
+    writable = {}
+    for path in (each.path for each in layout if each.access is Access.WRITE):
+        with _opened(path) as source:
+            writable[path] = kernel.copy_tree(source)
+    kernel.make_tree_read_only(ROOT)
+    _reopen_input()
+    return writable
+
+
+def _reopen_input() -> None:
+    """A file given as `< FILE` was opened outside, so /proc/self/fd/0 would open it again for writing."""
+    with suppress(OSError):  # It is closed, or has no name that leads to it.
+        status = os.fstat(0)
+        if stat.S_ISREG(status.st_mode) and fcntl.fcntl(0, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            with (PROC / "self/fd/0").readlink().open("rb", buffering=0) as again:
+                if os.path.samestat(status, os.fstat(again.fileno())):
+                    again.seek(os.lseek(0, 0, os.SEEK_CUR))
+                    os.dup2(again.fileno(), 0)
+
+
+def _lay_out(layout: Sequence[Mount], writable: dict[Path, int]) -> None:
+    system = _fresh_folder()
+    bind(ROOT, system)
+    for path, access in layout:
+        original = system / path.relative_to(ROOT)
+        if not os.path.lexists(path):  # It is in a new folder.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if access is Access.LINK:
+                path.symlink_to(original.readlink())
+            else:
+                (path.mkdir if original.is_dir() else path.touch)()
+        if access is Access.WRITE:
+            kernel.attach_tree(tree := writable.pop(path), path)
+            os.close(tree)
+        elif access is Access.READ:
+            with _opened(original) as source:
+                bind(PROC / f"self/fd/{source}", path)
+        elif access is not Access.LINK:
+            mode = stat.S_IMODE(original.stat().st_mode) | stat.S_IRWXU
+            mount("tmpfs", path, kernel.MS_NOSUID | kernel.MS_NODEV, "tmpfs", f"mode={mode:o}")
+    for path, access in layout:
+        if access is Access.EMPTY:
+            make_read_only(path)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    """Open a path that had no link in it when the layout was made. Another run could have put one there."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        if (PROC / f"self/fd/{descriptor}").readlink() != path:
+            raise OSError(errno.ELOOP, "it has just been replaced by a link", str(path))
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _make_blanks() -> Path:
@@ -91,7 +160,7 @@ def _pin(paths: Iterable[Path], blanks: Path) -> None:
     bind(ROOT, copy)
     steps = {step for path in paths for step in steps_to(path) if not step.is_relative_to(PROC)}
     for step in sorted(steps, reverse=True):  # A folder comes after what is in it.
-        with suppress(FileNotFoundError, PermissionError):
+        with suppress(*_OUT_OF_REACH):
             _cover(copy / step.relative_to(ROOT), blanks, follow=False)
 
 
@@ -111,12 +180,13 @@ def _protect(paths: Iterable[Path]) -> None:
                 raise
 
 
-def _replace_run(start: Path, public: dict[str, bytes], runtime_folder: str) -> None:
+def _replace_run(needed: Iterable[Path], public: dict[str, bytes], runtime_folder: str) -> None:
     """Leave out the sockets of the resolver, nscd, D-Bus, container engines and agents."""
     new = _fresh_folder()
     kept = [entry for entry in RUN.iterdir() if entry.name in KEPT_IN_RUN or entry.is_symlink()]
-    if RUN in start.parents and not any(map(start.is_relative_to, kept)):
-        kept.append(start)
+    for path in sorted(needed):
+        if RUN in path.parents and not any(map(path.is_relative_to, kept)):
+            kept.append(path)
     for path in kept:
         _carry_over(path, new / path.relative_to(RUN))
     if RUN in Path(os.path.normpath(runtime_folder)).parents:

@@ -24,6 +24,11 @@ SYSTEM_CODE = (
 """The gate loads libraries and reads names and roots from here, and a command started by root owns them."""
 
 
+def real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this does not raise on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
 def steps_to(path: Path) -> Iterator[Path]:
     """Yield every folder, link and file that the kernel passes through to open `path`."""
     here, ahead, links = Path("/"), list(path.absolute().parts), 0

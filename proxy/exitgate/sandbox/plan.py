@@ -1,6 +1,8 @@
 """What `exitgate run` and the sandbox's first process say to each other."""
 
 import signal
+from collections.abc import Sequence
+from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +13,29 @@ FORWARDED = frozenset(
     signal.Signals[f"SIG{name}"]
     for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "WINCH", "TSTP", "TTIN", "CONT")
 )
+
+
+class Listed(NamedTuple):
+    """The options that add to the `sandbox` section. `output` is a file that `run` writes at the end."""
+
+    write: Sequence[str] = ()
+    read: Sequence[str] = ()
+    hide: Sequence[str] = ()
+    variables: Sequence[str] = ()
+    output: Path | None = None
+
+
+class Access(Enum):
+    NEW = "a new folder, which is gone when the run ends"
+    EMPTY = "a new folder that takes no files, since they would be lost unnoticed"
+    READ = "the host's file or folder, read-only"
+    WRITE = "the host's file or folder"
+    LINK = "a copy of the host's link"
+
+
+class Mount(NamedTuple):
+    path: Path
+    access: Access
 
 
 class Plan(NamedTuple):
@@ -25,3 +50,11 @@ class Plan(NamedTuple):
     hidden: list[Path]
     read_only: list[Path]
     public: list[Path]
+    layout: Sequence[Mount] = ()
+    """If there is one, all that it does not name is read-only."""
+    pinned: Sequence[Path] = ()
+    """Further paths on the way to which nothing may be renamed or removed."""
+
+    def lets_write(self, path: Path) -> bool:
+        above = [each.access for each in self.layout if path.is_relative_to(each.path)]
+        return not self.layout or above[-1:] == [Access.WRITE]

@@ -1,11 +1,14 @@
-"""The command's environment: the user's own, less the gate's secrets, plus the way to the gate."""
+"""The command's environment: what it may inherit, less the gate's secrets, plus the way to the gate."""
 
+# ruff: noqa: PTH111 (Path raises on a closed folder or an unknown user)
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from exitgate.config.environment import client_variables
-from exitgate.config.git import git_variables
+from exitgate.config.git import git_variables, setting_variables
 from exitgate.config.settings import Endpoint
 from exitgate.config.state import State
 from exitgate.policy.model import Policy, Profile
@@ -14,6 +17,39 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 # The gate's options can hold passwords, and another proxy setting could take precedence over the gate.
 _WITHHELD = re.compile(r"EXITGATE_.*|(npm_config_|pip_|yarn_|cargo_)?(\w{3,5}_|no)?proxy", re.IGNORECASE)
+
+BASIC = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "TZ", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE"),
+    *("TERM", "COLORTERM", "TERM_PROGRAM", "NO_COLOR", "COLUMNS", "LINES", "EDITOR", "VISUAL", "PAGER"),
+    *(
+        "VIRTUAL_ENV",
+        "CONDA_PREFIX",
+        "PYENV_ROOT",
+        "PYENV_VERSION",
+        "NVM_DIR",
+        "RUSTUP_HOME",
+        "RUSTUP_TOOLCHAIN",
+    ),
+    *("JAVA_HOME", "GOROOT"),
+)
+"""What a confined command gets without asking."""
+
+
+def chosen_variables(
+    inherited: Mapping[str, str],
+    listed: Sequence[str],
+    *,
+    confined: bool,
+    git_settings: Sequence[tuple[str, str]] = (),
+) -> dict[str, str]:
+    """`listed` holds names, patterns and NAME=VALUE. For each name, the last entry that has a value wins."""
+    chosen = {name: value for name, value in inherited.items() if not confined or name in BASIC}
+    for pattern, assigns, given in (entry.partition("=") for entry in listed):
+        if assigns:
+            chosen[pattern] = os.path.expanduser(given) if given.startswith("~/") else given
+        else:
+            chosen |= {name: value for name, value in inherited.items() if fnmatchcase(name, pattern)}
+    return chosen | setting_variables(git_settings, chosen)
 
 
 def command_variables(

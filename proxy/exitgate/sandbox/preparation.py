@@ -1,0 +1,142 @@
+"""Turns a policy and the options of `exitgate run` into the plan for one sandbox."""
+
+# ruff: noqa: PTH112 (Path raises on a closed folder or an unknown user)
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from exitgate.config.secret_values import beside
+from exitgate.config.source import explain, real_problems
+from exitgate.config.state import default_state_path
+from exitgate.errors import ExitgateError
+from exitgate.launch.supervisor import Supervisor
+from exitgate.policy.confinement import Confinement
+from exitgate.policy.document import DEFAULT_PROFILE
+from exitgate.policy.model import Profile
+from exitgate.sandbox.layout import Layout, matches
+from exitgate.sandbox.mounts import KEPT_IN_RUN, RUN
+from exitgate.sandbox.paths import SYSTEM_CODE, outside_sockets, real
+from exitgate.sandbox.placeholders import Placeholders
+from exitgate.sandbox.plan import PUBLIC_FOLDER, Listed, Plan
+from exitgate.sandbox.reloading import ProtectedFiles
+from exitgate.sandbox.variables import chosen_variables, command_variables, own_loopback
+from exitgate.text.printable import printable
+
+MAX_NAMED = 5
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def prepare(
+    gate: Supervisor, command: list[str], listed: Listed, *, isolated: bool, hidden: Sequence[Path]
+) -> Iterator[Plan]:
+    """Keep the block open for as long as anything runs in the sandbox."""
+    settings, state = gate.settings, gate.settings.state
+    profile = gate.policy.profiles[settings.profile or DEFAULT_PROFILE]
+    sections = [*profile.sandbox, _as_section(listed)]
+    names = [name for section in sections for name in section.variables]
+    if not isolated:
+        _check_nothing_is_lost(gate, profile, listed)
+        inherited = chosen_variables(os.environ, names, confined=False)
+        variables = command_variables(inherited, gate.policy, profile, gate.endpoint, state.path)
+        yield Plan(command, variables, [], [], [])
+        return
+
+    hidden = [*hidden, *_private_files(gate), *outside_sockets(os.environ.values())]
+    hidden += matches(name for section in sections for name in section.hide)
+    for path in hidden:
+        if Path.cwd().is_relative_to(real(path)):
+            raise ExitgateError(f"the command may not see {path}, so it cannot start there: change directory")
+    sources = [path for path in gate.watch.files if not os.path.isdir(path)]
+    read_only = [
+        *sources,
+        *(Path(path) for path in (settings.upstream_ca, sys.argv[0], listed.output) if path),
+    ]
+    certificates = [state.ca_cert, state.ca_bundle, state.java_trust_store]
+    plan = Plan(command, {}, hidden, read_only, certificates)
+    with ExitStack() as stack:
+        layout = Layout(sections, os.environ) if profile.sandbox or listed.write or listed.read else None
+        if layout:
+            plan = stack.enter_context(_confined(plan, layout))
+        elif sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+            logger.warning("your files and variables are not confined: add --write . to confine them")
+        identity = layout.git.identity() if layout else []
+        inherited = chosen_variables(os.environ, names, confined=bool(layout), git_settings=identity)
+        variables = command_variables(inherited, gate.policy, profile, gate.endpoint, PUBLIC_FOLDER)
+        protected = stack.enter_context(closing(ProtectedFiles(sources, _writability(plan, layout))))
+        gate.watch.vet = protected.check
+        yield plan._replace(variables=variables | own_loopback(profile))
+
+
+@contextmanager
+def _confined(plan: Plan, layout: Layout) -> Iterator[Plan]:
+    with closing(Placeholders()) as placeholders:
+        layout.add_toolchains(plan.command[0])
+        layout.protect(placeholders)
+        for note in layout.notes:
+            logger.warning("%s", note)
+        yield plan._replace(hidden=plan.hidden + layout.hidden, layout=layout.mounts(), pinned=layout.pinned)
+    if made := layout.new_repositories():
+        named = ", ".join(printable(os.path.relpath(path), 200) for path in made[:MAX_NAMED])
+        more = f" and {len(made) - MAX_NAMED} more" if made[MAX_NAMED:] else ""
+        logger.warning(
+            "read the hooks and config of new git repositories before you run git: %s%s", named, more
+        )
+
+
+def _as_section(listed: Listed) -> Confinement:
+    options = {"write": listed.write, "read": listed.read, "hide": listed.hide, "variables": listed.variables}
+    try:
+        return Confinement.model_validate(options)
+    except ValidationError as invalid:
+        location, message = explain(real_problems(invalid)[0])
+        raise ExitgateError(f"--{'env' if location[0] == 'variables' else location[0]}: {message}") from None
+
+
+def _check_nothing_is_lost(gate: Supervisor, profile: Profile, listed: Listed) -> None:
+    document = gate.policy.document
+    if listed.write or listed.read or listed.hide:
+        raise ExitgateError("--variables-only confines nothing, so it cannot keep --write, --read or --hide")
+    if document.sandbox or document.profiles.get(profile.name, document).sandbox:
+        raise ExitgateError(
+            "--variables-only confines nothing: remove the policy's `sandbox` section to use it"
+        )
+    if profile.sandbox:
+        logger.warning("with --variables-only, a preset does not confine files or variables")
+
+
+def _writability(plan: Plan, layout: Layout | None) -> Callable[[Path], bool]:
+    """Return a test for what the command may be able to change. It errs towards yes."""
+    closed = set(map(real, (*plan.hidden, *map(Path, SYSTEM_CODE))))
+    carried_over = [Path.cwd(), *(RUN / name for name in KEPT_IN_RUN)]
+
+    def is_writable(path: Path) -> bool:
+        if not closed.isdisjoint((path, *path.parents)):
+            return False
+        if layout:
+            return layout.is_writable(path)
+        return not path.is_relative_to(RUN) or any(map(path.is_relative_to, carried_over))
+
+    return is_writable
+
+
+def _private_files(gate: Supervisor) -> list[Path]:
+    """The user's default state folder counts even where this gate has another: its keys are as good."""
+    folders = [
+        folder for folder in {gate.settings.state.path, default_state_path()} if os.access(folder, os.R_OK)
+    ]
+    linked = [entry for folder in folders for entry in folder.iterdir() if entry.is_symlink()]
+    document = gate.policy.document
+    names = [
+        name
+        for section in (document, *document.profiles.values())
+        for name in (section.private_terms_file, *(secret.from_file for secret in section.secrets))
+        if name
+    ]
+    return [*linked, *folders, *(beside(gate.settings.policy, name) for name in names)]

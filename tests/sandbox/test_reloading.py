@@ -1,0 +1,93 @@
+"""A running sandbox follows its policy, and has no say in it."""
+
+import json
+import os
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.gate import local
+
+pytestmark = pytest.mark.system
+
+CONFINED = ["--write", "."]
+
+
+@contextmanager
+def shell(user, options):
+    with user.start("sh", options=options) as process:
+
+        def do(line):
+            print(f'echo "$({line})"', file=process.stdin, flush=True)
+            return process.stdout.readline().strip()
+
+        try:
+            assert do("echo ready") == "ready"
+            yield do, process
+        finally:
+            process.kill()
+
+
+def status(url):
+    return f"curl -s -o /dev/null -w '%{{http_code}}' {url}"
+
+
+def awaited(url, code):
+    return (
+        f'for i in $(seq 600); do test "$({status(url)})" = {code} && break; sleep 0.1; done; {status(url)}'
+    )
+
+
+def replace(path, policy):
+    path.with_suffix(".new").write_text(json.dumps(policy))
+    path.with_suffix(".new").rename(path)
+
+
+@pytest.mark.parametrize("options", [[], CONFINED])
+def test_a_policy_written_in_place_is_reloaded(anyone, origin, options):
+    url = origin.url("ok.test")
+    anyone.set_policy({"allow": []})
+    with shell(anyone, options) as (do, _):
+        assert do(status(url)) == "403"
+        anyone.set_policy({"allow": [local("ok.test", origin)]})
+        assert do(awaited(url, 200)) == "200"
+        tampering = "echo {} > policy.json || touch policy.json || mv policy.json old || echo refused"
+        assert do(tampering) == "refused"
+        anyone.set_policy({"allow": []})
+        assert do(awaited(url, 403)) == "403"
+
+
+@pytest.mark.parametrize(("folder", "options"), [(".", CONFINED), (".local/state/exitgate", [])])
+def test_a_policy_out_of_reach_can_be_replaced(user, origin, folder, options):
+    url, path = origin.url("ok.test"), user.home / folder / "policy.json"
+    user.run("true")
+    replace(path, {"allow": []})
+    with shell(user, ["--policy", str(path), *options]) as (do, _):
+        replace(path, {"allow": [local("ok.test", origin)]})
+        assert do(awaited(url, 200)) == "200"
+
+
+@pytest.mark.parametrize("options", [[], CONFINED])
+def test_a_policy_that_the_command_could_have_written_is_not_believed(anyone, origin, options):
+    anyone.set_policy({"allow": []})
+    (anyone.work / "wanted.json").write_text(json.dumps({"allow": [local("ok.test", origin)]}))
+    with shell(anyone, options) as (do, process):
+        # Some editors keep the old file under a second name, and the command can move that back.
+        os.link(anyone.work / "policy.json", anyone.work / "backup")
+        replace(anyone.work / "policy.json", {"allow": []})
+        assert do("mv backup policy.json && cat wanted.json > policy.json && echo written") == "written"
+        assert "the previous one stays in force" in process.stderr.readline()
+        assert "in a folder where the command can write" in process.stderr.readline()
+        assert do(status(origin.url("ok.test"))) == "403"
+
+
+def test_a_reloaded_policy_takes_no_file_from_the_command(user, origin):
+    user.set_policy({"allow": []})
+    with shell(user, CONFINED) as (do, process):
+        do("echo harmless > terms.txt")
+        user.set_policy({"allow": [local("ok.test", origin)], "private_terms_file": "terms.txt"})
+        process.stderr.readline()
+        assert "terms.txt is new or was replaced" in process.stderr.readline()
+        assert do(status(origin.url("ok.test"))) == "403"
+        user.set_policy({"allow": [local("ok.test", origin)]})
+        assert do(awaited(origin.url("ok.test"), 200)) == "200"
