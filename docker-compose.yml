@@ -119,6 +119,8 @@ services:
       HTTPS_PROXY: *proxy-url
       http_proxy: *proxy-url
       https_proxy: *proxy-url
+      YARN_HTTP_PROXY: *proxy-url
+      YARN_HTTPS_PROXY: *proxy-url
     # Names of containers still resolve. Any other query goes to this address, where nothing listens.
     dns: [127.0.0.1]
     networks: [sandbox]

@@ -1,5 +1,4 @@
-# docs/kubernetes.md is the guide. Three values have no default: image.repository, proxy.clusterIP and
-# store.address.
+# docs/kubernetes.md is the guide. Only image.repository has no default.
 
 image:
   repository: "" # Where you pushed the image. It is not published.
@@ -7,6 +6,9 @@ image:
   digest: "" # Wins over the tag.
   pullPolicy: IfNotPresent
   pullSecrets: [] # Names. They must exist in the sandbox namespaces too.
+
+commonLabels: {} # On every object and pod.
+ipv6: false # The cluster's Services are IPv6: listen on it, and reach NAT64. An IPv6 proxy.clusterIP says so too.
 
 # Exitgate's policy. A change reaches running proxies without a restart.
 policy:
@@ -19,8 +21,15 @@ policyConfigMap: "" # Your own ConfigMap, with the key policy.yaml, in place of 
 keysSecret: ""
 
 proxy:
-  # A free address near the start of the cluster's Service range. Sandboxes have no DNS.
+  # Sandboxes have no DNS. With a free Service address here, they know the proxy as `exitgate`. Without one, a
+  # hook gives them the address that the cluster chose.
   clusterIP: ""
+  tls: false # Also take clients over TLS, on port 3130. sandbox.relay turns it on.
+  serviceAccount:
+    create: false
+    name: "" # Default: the namespace's default, or with `create` the Deployment's name.
+    annotations: {} # For a cloud's workload identity.
+    mountToken: false # The API token and the cluster's CA, for a vault or for checking the cluster's tokens.
   replicas: 2 # The least, while autoscaling is on.
   autoscaling: {enabled: true, maxReplicas: 10, cpuPercent: 70}
   processes: 1 # One can use a core.
@@ -32,11 +41,17 @@ proxy:
     limits: {memory: 1Gi}
   # For the policy's secrets, EXITGATE_UPSTREAM_PROXY, EXITGATE_ADMIN_TOKEN and any other option of `serve`.
   env: []
+  envFrom: []
   volumes: []
   volumeMounts: []
+  extraContainers: []
+  extraInitContainers: []
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  priorityClassName: ""
 
 worker:
   replicas: 2
@@ -46,9 +61,15 @@ worker:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 1536Mi}
   env: []
+  serviceAccountName: ""
+  extraContainers: []
+  volumes: [] # For those containers.
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  priorityClassName: ""
 
 # The request log.
 log:
@@ -63,8 +84,8 @@ log:
     size: 20Gi
 
 store:
-  # Workers have no DNS. For the bundled Valkey, give a second free Service address. For an external one,
-  # give its address, or set workerDNS.
+  # Workers have no DNS. For an external store, give its address, or set workerDNS. For the bundled Valkey,
+  # an address here fixes its Service's.
   address: ""
   workerDNS: false
   # Your own Secret, with gate-password and worker-password. Default: a hook makes one for the bundled Valkey.
@@ -86,8 +107,11 @@ store:
     resources:
       requests: {cpu: 100m, memory: 1Gi}
       limits: {memory: 2Gi}
+    podLabels: {}
     nodeSelector: {}
     tolerations: []
+    affinity: {}
+    priorityClassName: ""
 
 sandbox:
   # Every pod in these reaches the proxy's port and nothing else. Create them first.
@@ -99,12 +123,32 @@ sandbox:
     - -c
     - import urllib.request as web; print(web.urlopen("http://exitgate.internal/policy").read().decode())
   grantSecret: exitgate-grant # With the key `grant`. Empty, if the policy knows clients by address.
+  profile: default # The profile whose secrets' placeholders the agent gets.
+  # A sidecar that holds the credential, speaks TLS to the proxy, and captures clients that ignore the variables.
+  relay:
+    enabled: false
+    tokenAudience: "" # Send the pod's ServiceAccount token for this audience, in place of a grant.
+    resources:
+      requests: {cpu: 50m, memory: 64Mi}
+      limits: {memory: 256Mi}
   probeTimeout: 60s
   extraCanaries: [] # IP:PORT of more listeners of yours that a sandbox must not reach.
   runtimeClassName: ""
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 1Gi}
+  env: [] # One with the name of a variable that the chart sets replaces it.
+  envFrom: []
+  volumes: []
+  volumeMounts: []
+  extraContainers: []
+  serviceAccountName: ""
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
 
 networkPolicy:
   # Where the proxy's name servers are. Add an ipBlock for a node-local cache.

@@ -10,13 +10,15 @@ from exitgate.policy.model import Secret
 TRUST_STORE_PASSWORD = "changeit"  # Java's own default. It guards nothing: the store holds only certificates.
 
 # curl and git read only the lower-case names, and some other clients only the upper-case ones.
-_PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+# Yarn 2 and later read only their own.
+_PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY")
 # Most of these replace a client's roots, so the bundle has the system's too, which tunnelled hosts need.
 _CA_BUNDLE = (
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
     "PIP_CERT",
+    "HTTPLIB2_CA_CERTS",
     "GIT_SSL_CAINFO",
     "NODE_EXTRA_CA_CERTS",
     "npm_config_cafile",
@@ -56,6 +58,7 @@ def _java_options(proxy: Endpoint, trust_store: Path) -> str:
         "http.proxyPort": proxy.port,
         "https.proxyHost": proxy.host,
         "https.proxyPort": proxy.port,
+        "aether.connector.http.useSystemProperties": "true",  # Maven 3.9 then reads the four above.
         "jdk.http.auth.tunneling.disabledSchemes": "",
         "javax.net.ssl.trustStore": f'"{trust_store}"' if " " in str(trust_store) else trust_store,
         "javax.net.ssl.trustStorePassword": TRUST_STORE_PASSWORD,

@@ -14,6 +14,14 @@ app.kubernetes.io/component: {{ last . }}
 {{ include "exitgate.selector" . }}
 app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- with (first .).Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the chart's labels as YAML, and then a component's values. The chart's win: policies select by them. */}}
+{{- define "exitgate.podLabels" -}}
+{{ merge (first . | fromYaml) ((last .).podLabels | default dict) | toJson }}
 {{- end }}
 
 {{- define "exitgate.metadata" -}}
@@ -35,15 +43,34 @@ labels: {{- include "exitgate.labels" . | nindent 2 }}
 {{ .Values.store.passwordSecret | default (printf "%s-store" (include "exitgate.name" .)) }}
 {{- end }}
 
-{{- define "exitgate.anyAddress" -}}
-{{ contains ":" .Values.proxy.clusterIP | ternary "[::]" "0.0.0.0" }}
+{{/* Each of the next four is empty for false. */}}
+{{- define "exitgate.ipv6" -}}
+{{ if or .Values.ipv6 (contains ":" .Values.proxy.clusterIP) }}true{{ end }}
 {{- end }}
 
-{{/* What the `restricted` Pod Security level asks of a pod. */}}
+{{- define "exitgate.relay" -}}
+{{ if (.Values.sandbox.relay).enabled }}true{{ end }}
+{{- end }}
+
+{{- define "exitgate.tls" -}}
+{{ if or .Values.proxy.tls (include "exitgate.relay" .) }}true{{ end }}
+{{- end }}
+
+{{/* Whether the log's volume ties all proxies to one node. */}}
+{{- define "exitgate.oneNode" -}}
+{{ if and .Values.log.volume.enabled (eq .Values.log.volume.accessMode "ReadWriteOnce") }}true{{ end }}
+{{- end }}
+
+{{- define "exitgate.anyAddress" -}}
+{{ if include "exitgate.ipv6" . }}[::]{{ else }}0.0.0.0{{ end }}
+{{- end }}
+
+{{/* What the `restricted` Pod Security level asks of a pod. Takes `root`, and any of `apiToken`,
+`serviceLinks` and `lowPorts`. */}}
 {{- define "exitgate.pod" -}}
-automountServiceAccountToken: false
+automountServiceAccountToken: {{ not (empty .apiToken) }}
 # A Service's name would become variables such as EXITGATE_PORT.
-enableServiceLinks: false
+enableServiceLinks: {{ not (empty .serviceLinks) }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 10001
@@ -51,7 +78,10 @@ securityContext:
   fsGroup: 10001
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
-{{- with .Values.image.pullSecrets }}
+  {{- if .lowPorts }}
+  sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]
+  {{- end }}
+{{- with .root.Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
   - name: {{ quote . }}
@@ -82,6 +112,23 @@ resources:
 {{- define "exitgate.placement" -}}
 nodeSelector: {{ toJson .nodeSelector }}
 tolerations: {{ toJson .tolerations }}
+{{- include "exitgate.given" (pick . "affinity" "priorityClassName") }}
+{{- end }}
+
+{{/* Writes the keys of a dictionary that have a value, each on a new line. */}}
+{{- define "exitgate.given" -}}
+{{- range $key, $value := . }}
+{{- with $value }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Writes more items of a list, each on a new line. */}}
+{{- define "exitgate.items" -}}
+{{- range . }}
+- {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{- define "exitgate.spread" -}}
@@ -110,12 +157,7 @@ readinessProbe:
   timeoutSeconds: 3
 {{- end }}
 
-{{/* Not empty if the log's volume ties all proxies to one node. */}}
-{{- define "exitgate.oneNode" -}}
-{{ if and .Values.log.volume.enabled (eq .Values.log.volume.accessMode "ReadWriteOnce") }}true{{ end }}
-{{- end }}
-
-{{/* A look-up then fails at once, and does not wait for a server that it cannot reach. */}}
+{{/* A look-up then goes to the relay or fails at once, and does not wait for a server that it cannot reach. */}}
 {{- define "exitgate.noDNS" -}}
 dnsPolicy: None
 dnsConfig:

@@ -1,29 +1,37 @@
 {{/* A pod that starts only once its only way out is the proxy. */}}
 {{- define "exitgate.sandbox" -}}
-{{- $sandbox := .Values.sandbox -}}
+{{- $sandbox := .Values.sandbox }}
+{{- $relay := include "exitgate.relay" . }}
+{{- $gate := include "exitgate.sandbox.gate" . -}}
 metadata:
-  labels: {{- include "exitgate.labels" (list . "sandbox") | nindent 4 }}
+  labels: {{ include "exitgate.podLabels" (list (include "exitgate.labels" (list . "sandbox")) $sandbox) }}
+  {{- include "exitgate.given" (dict "annotations" $sandbox.podAnnotations) | nindent 2 }}
 spec:
-  {{- include "exitgate.pod" . | nindent 2 }}
+  {{- include "exitgate.pod" (dict "root" . "lowPorts" $relay) | nindent 2 }}
   {{- include "exitgate.noDNS" . | nindent 2 }}
+  {{- with .Values.proxy.clusterIP }}
   hostAliases:
-    - {ip: {{ quote .Values.proxy.clusterIP }}, hostnames: [exitgate]}
-  restartPolicy: Never
-  {{- with $sandbox.runtimeClassName }}
-  runtimeClassName: {{ quote . }}
+    - {ip: {{ quote . }}, hostnames: [exitgate]}
   {{- end }}
+  restartPolicy: Never
+  {{- include "exitgate.given" (pick $sandbox "runtimeClassName" "serviceAccountName" "nodeSelector" "tolerations" "affinity" "priorityClassName") | nindent 2 }}
   initContainers:
+    {{- if $relay }}
+    {{- include "exitgate.sandbox.relay" . | nindent 4 }}
+    {{- end }}
     - name: probe
       {{- include "exitgate.container" . | nindent 6 }}
       command: [exitgate, probe]
       args:
-        - --proxy=exitgate:3128
-        {{- range prepend $sandbox.extraCanaries "exitgate:3129" }}
+        - --proxy={{ include "exitgate.sandbox.proxyHost" . }}:3128
+        {{- range prepend $sandbox.extraCanaries (printf "%s:3129" $gate) }}
         - --canary={{ . }}
         {{- end }}
         - --timeout={{ $sandbox.probeTimeout }}
         - --trust-dir=/run/exitgate
-      env: {{- include "exitgate.sandbox.grant" . | nindent 8 }}
+      env:
+        {{- include "exitgate.sandbox.address" . | nindent 8 }}
+        {{- include "exitgate.sandbox.grant" . | nindent 8 }}
       resources: {{ toJson $sandbox.resources }}
       terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
@@ -33,30 +41,90 @@ spec:
       image: {{ $sandbox.image | default (include "exitgate.image" .) | quote }}
       {{- include "exitgate.hardened" . | nindent 6 }}
       command: {{ toJson $sandbox.command }}
+      {{- include "exitgate.given" (pick $sandbox "envFrom") | nindent 6 }}
       env:
-        {{- include "exitgate.sandbox.grant" . | nindent 8 }}
-        {{- $login := empty $sandbox.grantSecret | ternary "" "agent:$(EXITGATE_GRANT)@" }}
-        {{- range list "HTTP_PROXY" "HTTPS_PROXY" "http_proxy" "https_proxy" }}
-        - {name: {{ . }}, value: "http://{{ $login }}exitgate:3128"}
+        {{- $taken := list }}
+        {{- range $sandbox.env }}{{ $taken = append $taken .name }}{{ end }}
+        {{- range include "exitgate.sandbox.variables" . | fromYamlArray }}
+        {{- if not (has .name $taken) }}
+        {{- $taken = append $taken .name }}
+        - {{ toJson . }}
         {{- end }}
-        {{- range regexFindAll "(?m)^\\w+=[^\\r\\n]*" (.Files.Get "files/sandbox.env") -1 }}
-        {{- $pair := splitn "=" 2 . }}
-        - {name: {{ $pair._0 }}, value: {{ quote $pair._1 }}}
         {{- end }}
-        - {name: HOME, value: /tmp}
+        {{- include "exitgate.items" $sandbox.env | nindent 8 }}
       resources: {{ toJson $sandbox.resources }}
       volumeMounts:
         - {name: trust, mountPath: /run/exitgate, readOnly: true}
         - {name: tmp, mountPath: /tmp}
+        {{- include "exitgate.items" $sandbox.volumeMounts | nindent 8 }}
+    {{- include "exitgate.items" $sandbox.extraContainers | nindent 4 }}
   volumes:
     - {name: trust, emptyDir: {}}
     - {name: tmp, emptyDir: {}}
+    {{- if $relay }}
+    {{- include "exitgate.sandbox.relayVolume" . | nindent 4 }}
+    {{- end }}
+    {{- include "exitgate.items" $sandbox.volumes | nindent 4 }}
+{{- end }}
+
+{{/* The proxy's host, in a container that has the variable of the next template. */}}
+{{- define "exitgate.sandbox.gate" -}}
+{{ if .Values.proxy.clusterIP }}exitgate{{ else }}$(EXITGATE_HOST){{ end }}
+{{- end }}
+
+{{- define "exitgate.sandbox.address" -}}
+{{- if not .Values.proxy.clusterIP -}}
+- name: EXITGATE_HOST
+  valueFrom:
+    configMapKeyRef: {name: {{ include "exitgate.name" . }}-gate, key: host}
+{{- end }}
+{{- end }}
+
+{{/* Where the agent's clients find a proxy. */}}
+{{- define "exitgate.sandbox.proxyHost" -}}
+{{ if include "exitgate.relay" . }}127.0.0.1{{ else }}{{ include "exitgate.sandbox.gate" . }}{{ end }}
 {{- end }}
 
 {{- define "exitgate.sandbox.grant" -}}
-{{- with .Values.sandbox.grantSecret -}}
+{{- if and .Values.sandbox.grantSecret (not (include "exitgate.relay" .)) -}}
 - name: EXITGATE_GRANT
   valueFrom:
-    secretKeyRef: {name: {{ quote . }}, key: grant}
+    secretKeyRef: {name: {{ quote .Values.sandbox.grantSecret }}, key: grant}
 {{- end }}
+{{- end }}
+
+{{- define "exitgate.sandbox.relay" -}}
+{{- $sandbox := .Values.sandbox -}}
+- name: relay
+  {{- include "exitgate.container" . | nindent 2 }}
+  restartPolicy: Always # So it runs beside the agent, and ends with it.
+  command: [exitgate, relay]
+  args:
+    - --proxy=https://{{ include "exitgate.sandbox.gate" . }}:3130
+    - --tls-name=exitgate
+    - --ca=/run/relay/ca.pem
+    {{- if or $sandbox.relay.tokenAudience $sandbox.grantSecret }}
+    - --token-file=/run/relay/token
+    {{- end }}
+  env: {{- include "exitgate.sandbox.address" . | nindent 4 }}
+  resources: {{ toJson $sandbox.relay.resources }}
+  volumeMounts:
+    - {name: relay, mountPath: /run/relay, readOnly: true}
+{{- end }}
+
+{{- define "exitgate.sandbox.relayVolume" -}}
+{{- $sandbox := .Values.sandbox -}}
+- name: relay
+  projected:
+    sources:
+      - configMap:
+          name: {{ include "exitgate.name" . }}-gate
+          items: [{key: ca.pem, path: ca.pem}]
+      {{- if $sandbox.relay.tokenAudience }}
+      - serviceAccountToken: {path: token, audience: {{ quote $sandbox.relay.tokenAudience }}, expirationSeconds: 600}
+      {{- else if $sandbox.grantSecret }}
+      - secret:
+          name: {{ quote $sandbox.grantSecret }}
+          items: [{key: grant, path: token}]
+      {{- end }}
 {{- end }}

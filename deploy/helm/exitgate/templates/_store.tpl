@@ -12,10 +12,20 @@ hostAliases:
 {{- end }}
 {{- end }}
 
+{{/* Not empty if workers, with no DNS and no fixed address, find Valkey in the variables of its Service. */}}
+{{- define "exitgate.store.byLink" -}}
+{{ if not (or .Values.store.address .Values.store.workerDNS) }}true{{ end }}
+{{- end }}
+
 {{- define "exitgate.store.env" -}}
 {{- $root := first . }}
 {{- $external := $root.Values.store.external }}
-{{- $url := printf "redis://%s@%s" (last .) (include "exitgate.store.host" $root) }}
+{{- $host := include "exitgate.store.host" $root }}
+{{- if and (eq (last .) "worker") (include "exitgate.store.byLink" $root) }}
+  {{- $host = printf "$(%s_SERVICE_HOST)" ($host | upper | replace "-" "_") }}
+  {{- if include "exitgate.ipv6" $root }}{{ $host = printf "[%s]" $host }}{{ end }}
+{{- end }}
+{{- $url := printf "redis://%s@%s" (last .) $host }}
 {{- if $external.host }}
   {{- $user := get $external (printf "%sUser" (last .)) | urlquery }}
   {{- $scheme := ternary "rediss" "redis" $external.tls }}

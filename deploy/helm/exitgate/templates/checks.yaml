@@ -3,16 +3,13 @@
 {{- if gt (len (include "exitgate.name" .)) 45 }}
   {{- fail "The release's name is too long for the names made from it: use at most 36 characters." }}
 {{- end }}
-{{- if not .Values.proxy.clusterIP }}
-  {{- fail "Set proxy.clusterIP to a free Service address. `kubectl get service kubernetes -n default` shows where the range starts." }}
-{{- end }}
-{{- if not (or $store.address $store.workerDNS) }}
-  {{- fail "Workers have no DNS. Set store.address to a second free Service address, or to your external store's." }}
-{{- end }}
-{{- if eq $store.address .Values.proxy.clusterIP }}
+{{- if and $store.address (eq $store.address .Values.proxy.clusterIP) }}
   {{- fail "store.address and proxy.clusterIP must differ." }}
 {{- end }}
 {{- if $store.external.host }}
+  {{- if not (or $store.address $store.workerDNS) }}
+    {{- fail "Workers have no DNS. Set store.address to your external store's address, or set store.workerDNS." }}
+  {{- end }}
   {{- if not $store.passwordSecret }}
     {{- fail "An external store needs store.passwordSecret." }}
   {{- end }}
@@ -25,6 +22,18 @@
 {{- end }}
 {{- if or (has .Release.Namespace .Values.sandbox.namespaces) (has "kube-system" .Values.sandbox.namespaces) }}
   {{- fail "sandbox.namespaces cannot hold kube-system or the release's own namespace: every pod there would be cut off." }}
+{{- end }}
+{{- if include "exitgate.relay" . }}
+  {{- if semverCompare "<1.29.0-0" .Capabilities.KubeVersion.Version }}
+    {{- fail "sandbox.relay needs Kubernetes 1.29 or later, for sidecar containers." }}
+  {{- end }}
+{{- else if (.Values.sandbox.relay).tokenAudience }}
+  {{- fail "sandbox.relay.tokenAudience needs sandbox.relay.enabled: only the relay can hold the token." }}
+{{- end }}
+{{- range $key, $_ := .Values.commonLabels }}
+  {{- if regexMatch "^app.kubernetes.io/(name|instance|component|version|managed-by)$" $key }}
+    {{- fail (printf "commonLabels cannot set %s: the chart sets it." $key) }}
+  {{- end }}
 {{- end }}
 {{- if not (or .Values.log.volume.enabled .Values.log.stdout) }}
   {{- fail "The request log would end with its pod. Turn on log.volume.enabled or log.stdout." }}

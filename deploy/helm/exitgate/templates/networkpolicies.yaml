@@ -32,6 +32,15 @@ spec:
   {{- if contains ":" . }}{{ $notPublic6 = append $notPublic6 . }}{{ else }}{{ $notPublic4 = append $notPublic4 . }}{{ end }}
 {{- end }}
 
+{{- /* A NAT64 address ends in the IPv4 address that it leads to. */}}
+{{- $notPublicNat64 := list }}
+{{- range $notPublic4 }}
+  {{- $part := regexSplit "[./]" . -1 }}
+  {{- $range := printf "64:ff9b::%02x%02x:%02x%02x/%d" (index $part 0 | atoi) (index $part 1 | atoi) (index $part 2 | atoi) (index $part 3 | atoi) (last $part | atoi | add 96) }}
+  {{- $notPublicNat64 = append $notPublicNat64 (regexReplaceAll ":0{1,3}" $range ":" | replace "::0:0/" "::/" | replace "::0:" "::") }}
+{{- end }}
+{{- $tls := empty (include "exitgate.tls" .) | ternary "" ", {protocol: TCP, port: 3130}" }}
+
 {{- range .Values.sandbox.namespaces }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -51,7 +60,7 @@ spec:
             matchLabels: {kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}}
           podSelector:
             matchLabels: {{- include "exitgate.selector" (list $ "proxy") | nindent 14 }}
-      ports: [{protocol: TCP, port: 3128}]
+      ports: [{protocol: TCP, port: 3128}{{ $tls }}]
 {{- end }}
 ---
 {{ include "exitgate.policyHead" (list . "proxy") }}
@@ -61,7 +70,7 @@ spec:
         - namespaceSelector:
             matchExpressions:
               - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson .Values.sandbox.namespaces }}}
-      ports: [{protocol: TCP, port: 3128}, {protocol: TCP, port: 3129}]
+      ports: [{protocol: TCP, port: 3128}, {protocol: TCP, port: 3129}{{ $tls }}]
     {{- include "exitgate.adminIngress" . | nindent 4 }}
   egress:
     {{- include "exitgate.dnsEgress" . | nindent 4 }}
@@ -70,6 +79,9 @@ spec:
     - to:
         - ipBlock: {cidr: 0.0.0.0/0, except: {{ toJson $notPublic4 }}}
         - ipBlock: {cidr: "2000::/3", except: {{ toJson $notPublic6 }}}
+        {{- if include "exitgate.ipv6" . }}
+        - ipBlock: {cidr: "64:ff9b::/96", except: {{ toJson $notPublicNat64 }}}
+        {{- end }}
       ports: [{protocol: TCP}]
     {{- end }}
     {{- range $network.except }}

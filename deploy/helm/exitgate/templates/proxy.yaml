@@ -1,6 +1,16 @@
 {{- $proxy := .Values.proxy }}
 {{- $self := list . "proxy" }}
 {{- $name := include "exitgate.name" . }}
+{{- $account := $proxy.serviceAccount | default dict }}
+{{- $accountName := $account.name | default (empty $account.create | ternary "" (printf "%s-proxy" $name)) }}
+{{- $tls := include "exitgate.tls" . }}
+{{- $placement := deepCopy $proxy }}
+{{- if include "exitgate.oneNode" . }}
+  {{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
+  {{- $selector := dict "matchLabels" (include "exitgate.selector" $self | fromYaml) }}
+  {{- $terms := append (dig "affinity" "podAffinity" $key list $proxy) (dict "topologyKey" "kubernetes.io/hostname" "labelSelector" $selector) }}
+  {{- $placement = mergeOverwrite $placement (dict "affinity" (dict "podAffinity" (dict $key $terms))) }}
+{{- end }}
 {{- $any := include "exitgate.anyAddress" . -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -15,20 +25,14 @@ spec:
     matchLabels: {{- include "exitgate.selector" $self | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "exitgate.labels" $self | nindent 8 }}
+      labels: {{ include "exitgate.podLabels" (list (include "exitgate.labels" $self) $proxy) }}
       annotations: {{ merge (dict "kubectl.kubernetes.io/default-container" "proxy") $proxy.podAnnotations | toJson }}
     spec:
-      {{- include "exitgate.pod" . | nindent 6 }}
-      {{- include "exitgate.placement" $proxy | nindent 6 }}
+      {{- include "exitgate.pod" (dict "root" . "apiToken" $account.mountToken) | nindent 6 }}
+      {{- include "exitgate.given" (dict "serviceAccountName" $accountName) | nindent 6 }}
+      {{- include "exitgate.placement" $placement | nindent 6 }}
       {{- include "exitgate.store.hostAliases" . | nindent 6 }}
-      {{- if include "exitgate.oneNode" . }}
-      affinity:
-        podAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            - topologyKey: kubernetes.io/hostname
-              labelSelector:
-                matchLabels: {{- include "exitgate.selector" $self | nindent 18 }}
-      {{- else }}
+      {{- if not (include "exitgate.oneNode" .) }}
       {{- include "exitgate.spread" $self | nindent 6 }}
       {{- end }}
       # preStop counts against this, and the log is signed and closed after the drain.
@@ -42,10 +46,12 @@ spec:
           volumeMounts:
             - {name: keys, mountPath: /run/keys, readOnly: true}
             - {name: state, mountPath: /var/lib/exitgate}
+        {{- include "exitgate.items" $proxy.extraInitContainers | nindent 8 }}
       containers:
         - name: proxy
           {{- include "exitgate.container" . | nindent 10 }}
-          command: [exitgate, serve]
+          command: [exitgate, serve{{ if $tls }}, "--tls-listen={{ $any }}:3130"{{ end }}]
+          {{- include "exitgate.given" (pick $proxy "envFrom") | nindent 10 }}
           env:
             - {name: EXITGATE_STATE, value: /var/lib/exitgate}
             - {name: EXITGATE_POLICY, value: /etc/exitgate/policy.yaml}
@@ -59,12 +65,13 @@ spec:
             - {name: EXITGATE_LOG_RETENTION_SIZE, value: 1GiB}
             {{- end }}
             {{- include "exitgate.store.env" (list . "gate") | nindent 12 }}
-            {{- range $proxy.env }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "exitgate.items" $proxy.env | nindent 12 }}
           ports:
             - {name: proxy, containerPort: 3128}
             - {name: admin, containerPort: 9464}
+            {{- if $tls }}
+            - {name: tls, containerPort: 3130}
+            {{- end }}
           {{- include "exitgate.probes" . | nindent 10 }}
           lifecycle:
             preStop:
@@ -77,9 +84,7 @@ spec:
             - {name: state, mountPath: /var/lib/exitgate}
             - {name: log, mountPath: /var/lib/exitgate/audit}
             - {name: tmp, mountPath: /tmp}
-            {{- range $proxy.volumeMounts }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "exitgate.items" $proxy.volumeMounts | nindent 12 }}
         # A canary that is down would pass for one that is blocked. This one shares the proxy's pod and
         # Service, so it is listening wherever the proxy is ready.
         - name: canary
@@ -94,6 +99,7 @@ spec:
           lifecycle:
             preStop:
               exec: {command: [sleep, "{{ add1 $proxy.delaySeconds }}"]}
+        {{- include "exitgate.items" $proxy.extraContainers | nindent 8 }}
       volumes:
         - name: keys
           secret:
@@ -115,19 +121,30 @@ spec:
           {{- end }}
         - {name: state, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
-        {{- range $proxy.volumes }}
-        - {{ toJson . }}
-        {{- end }}
+        {{- include "exitgate.items" $proxy.volumes | nindent 8 }}
 ---
 apiVersion: v1
 kind: Service
 metadata: {{- include "exitgate.metadata" $self | nindent 2 }}
 spec:
-  clusterIP: {{ quote $proxy.clusterIP }}
+  {{- include "exitgate.given" (pick $proxy "clusterIP") | nindent 2 }}
   selector: {{- include "exitgate.selector" $self | nindent 4 }}
   ports:
     - {name: proxy, port: 3128, targetPort: proxy}
     - {name: canary, port: 3129, targetPort: canary}
+    {{- if $tls }}
+    - {name: tls, port: 3130, targetPort: tls}
+    {{- end }}
+{{- if $account.create }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ quote $accountName }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "exitgate.labels" $self | nindent 4 }}
+  {{- include "exitgate.given" (pick $account "annotations") | nindent 2 }}
+{{- end }}
 {{- if not .Values.policyConfigMap }}
 ---
 apiVersion: v1

@@ -1,52 +1,35 @@
-{{- define "exitgate.setupMetadata" -}}
-{{ include "exitgate.metadata" (list (first .) "setup") }}
-annotations:
-  helm.sh/hook: pre-install,pre-upgrade
-  helm.sh/hook-weight: "{{ last . }}"
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-{{- end }}
-
 {{- $name := include "exitgate.name" . }}
+{{- $when := "pre-install,pre-upgrade" }}
 {{- if not (and .Values.keysSecret .Values.store.passwordSecret) -}}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "exitgate.setupMetadata" (list . 0) | nindent 2 }}
+metadata: {{- include "exitgate.hook.metadata" (list . $when 0 "setup") | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {{- include "exitgate.setupMetadata" (list . 0) | nindent 2 }}
+metadata: {{- include "exitgate.hook.metadata" (list . $when 0 "setup") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], verbs: [get], resourceNames: [{{ $name }}-issuer]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {{- include "exitgate.setupMetadata" (list . 1) | nindent 2 }}
+metadata: {{- include "exitgate.hook.metadata" (list . $when 1 "setup") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-setup}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}-setup, namespace: {{ quote .Release.Namespace }}}
 ---
 apiVersion: batch/v1
 kind: Job
-metadata: {{- include "exitgate.setupMetadata" (list . 2) | nindent 2 }}
+metadata: {{- include "exitgate.hook.metadata" (list . $when 2 "setup") | nindent 2 }}
 spec:
   backoffLimit: 3
   template:
-    metadata:
-      labels: {{- include "exitgate.labels" (list . "setup") | nindent 8 }}
-    spec:
-      {{- include "exitgate.pod" . | nindent 6 }}
-      {{- include "exitgate.placement" .Values.proxy | nindent 6 }}
+    {{- include "exitgate.hook.pod" (list . "setup") | nindent 4 }}
       serviceAccountName: {{ $name }}-setup
-      restartPolicy: Never
       containers:
         - name: setup
-          {{- include "exitgate.container" . | nindent 10 }}
-          {{- include "exitgate.smallResources" . | nindent 10 }}
-          command:
-            - python
-            - -c
-            - | {{- .Files.Get "files/make_secrets.py" | nindent 14 }}
+          {{- include "exitgate.hook.script" (list . "files/make_secrets.py") | nindent 10 }}
           env:
             - {name: ACCOUNT_DIR, value: /run/account}
             - {name: NAMESPACE, value: {{ quote .Release.Namespace }}}
@@ -61,10 +44,6 @@ spec:
             - {name: account, mountPath: /run/account, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
-        - name: account
-          projected:
-            sources:
-              - serviceAccountToken: {path: token, expirationSeconds: 600}
-              - configMap: {name: kube-root-ca.crt}
+        {{- include "exitgate.hook.account" . | nindent 8 }}
         - {name: tmp, emptyDir: {medium: Memory}}
 {{- end }}

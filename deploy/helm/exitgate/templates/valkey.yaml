@@ -29,10 +29,10 @@ spec:
   template:
     metadata:
       # No version label, so that an upgrade of Exitgate does not restart the store.
-      labels: {{- include "exitgate.selector" $self | nindent 8 }}
+      labels: {{ include "exitgate.podLabels" (list (omit (include "exitgate.labels" $self | fromYaml) "app.kubernetes.io/version" "app.kubernetes.io/managed-by" | toYaml) $valkey) }}
       annotations: {checksum/config: {{ sha256sum $config | quote }}}
     spec:
-      {{- include "exitgate.pod" . | nindent 6 }}
+      {{- include "exitgate.pod" (dict "root" .) | nindent 6 }}
       {{- include "exitgate.placement" $valkey | nindent 6 }}
       {{- include "exitgate.noDNS" . | nindent 6 }}
       containers:

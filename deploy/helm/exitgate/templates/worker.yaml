@@ -11,10 +11,11 @@ spec:
     matchLabels: {{- include "exitgate.selector" $self | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "exitgate.labels" $self | nindent 8 }}
+      labels: {{ include "exitgate.podLabels" (list (include "exitgate.labels" $self) $worker) }}
       annotations: {{ toJson $worker.podAnnotations }}
     spec:
-      {{- include "exitgate.pod" . | nindent 6 }}
+      {{- include "exitgate.pod" (dict "root" . "serviceLinks" (include "exitgate.store.byLink" .)) | nindent 6 }}
+      {{- include "exitgate.given" (pick $worker "serviceAccountName") | nindent 6 }}
       {{- include "exitgate.placement" $worker | nindent 6 }}
       {{- include "exitgate.spread" $self | nindent 6 }}
       {{- include "exitgate.store.hostAliases" . | nindent 6 }}
@@ -30,9 +31,7 @@ spec:
             - {name: EXITGATE_ADMIN, value: "{{ include "exitgate.anyAddress" . }}:9464"}
             - {name: EXITGATE_JOBS, value: "{{ $worker.jobs }}"}
             {{- include "exitgate.store.env" $self | nindent 12 }}
-            {{- range $worker.env }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "exitgate.items" $worker.env | nindent 12 }}
           ports:
             - {name: admin, containerPort: 9464}
           {{- include "exitgate.probes" . | nindent 10 }}
@@ -40,6 +39,8 @@ spec:
           volumeMounts:
             - {name: store, mountPath: /run/store, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+        {{- include "exitgate.items" $worker.extraContainers | nindent 8 }}
       volumes:
         {{- include "exitgate.store.volume" $self | nindent 8 }}
         - {name: tmp, emptyDir: {}}
+        {{- include "exitgate.items" $worker.volumes | nindent 8 }}
