@@ -6,10 +6,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 from exitgate.brief.nesting import check_tags
+from exitgate.brief.tags import BLOCKS
 from exitgate.brief.unconvertible import Unconvertible
 
 MAX_ELEMENTS = 500_000
@@ -18,7 +20,7 @@ _DOCTYPE = re.compile(r"(?:\s|<\?[^>]*>|<!--.*?-->)*+<!doctype\s+html", re.IGNOR
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Kin:
+class Signature:
     """Elements with the same tag and attributes. Pages repeat themselves, so much work is shared."""
 
     tag: str
@@ -30,7 +32,7 @@ class Kin:
 class Element:
     tag: str
     attributes: Mapping[str, str | None]
-    kin: Kin
+    signature: Signature
     parent: Element | None
     index: int
     """The position in `Document.elements`. Its descendants are the positions after it and before `end`."""
@@ -62,7 +64,7 @@ class Document:
     elements: list[Element] = field(default_factory=list)
     """Every element in document order, the root first."""
     by_tag: dict[str, list[Element]] = field(default_factory=lambda: defaultdict(list))
-    kins: list[Kin] = field(default_factory=list)
+    signatures: list[Signature] = field(default_factory=list)
     comments: list[str] = field(default_factory=list)
     quirks: bool = False
     """Without a doctype, a browser reads CSS more loosely."""
@@ -70,12 +72,44 @@ class Document:
     def all(self, tag: str) -> list[Element]:
         return self.by_tag.get(tag, [])
 
+    def having(self, attribute: str) -> list[Element]:
+        """The elements with an attribute, in document order."""
+        found = [
+            e
+            for signature in self.signatures
+            if attribute in signature.attributes
+            for e in signature.elements
+        ]
+        return sorted(found, key=attrgetter("index"))
+
+    def next_sibling(self, element: Element) -> Element | None:
+        return self.elements[element.end] if element.parent and element.end < element.parent.end else None
+
     def discard(self) -> None:
         """Break the tree's cycles, so that it is freed at once and without a search for garbage."""
-        for kin in self.kins:
-            for element in kin.elements:
+        for signature in self.signatures:
+            for element in signature.elements:
                 element.children.clear()
-            kin.elements.clear()
+            signature.elements.clear()
+
+
+def text_of(element: Element) -> str:
+    """All the text in an element, but for its scripts and styles."""
+    pieces: list[str] = []
+    pending = [(iter(element.children), "")]
+    while pending:
+        for node in pending[-1][0]:
+            if isinstance(node, str):
+                pieces.append(node)
+            elif node.tag not in ("script", "style"):
+                edge = "\n" if node.tag in BLOCKS or node.tag == "br" else ""
+                pieces.append(edge)
+                if node.children:
+                    pending.append((iter(node.children), edge))
+                    break
+        else:
+            pieces.append(pending.pop()[1])
+    return "".join(pieces).strip()
 
 
 def parse_html(html: str, *, scripting: bool = True) -> Document:
@@ -94,7 +128,7 @@ def parse_html(html: str, *, scripting: bool = True) -> Document:
 
 def _copy(node: LexborNode | None, document: Document) -> None:
     elements, by_tag = document.elements, document.by_tag
-    kins: dict[object, Kin] = {}
+    signatures: dict[object, Signature] = {}
     parent: Element | None = None
     children: list[Element | str] = []
     resume: list[LexborNode | None] = []
@@ -107,10 +141,10 @@ def _copy(node: LexborNode | None, document: Document) -> None:
                 raise Unconvertible("TOO_COMPLEX")
             attributes = node.attributes
             key = (tag, *attributes, *attributes.values()) if attributes else tag
-            if (kin := kins.get(key)) is None:
-                kin = kins[key] = Kin(tag, attributes, [])
-            element = Element(kin.tag, kin.attributes, kin, parent, index, index + 1, [])
-            kin.elements.append(element)
+            if (signature := signatures.get(key)) is None:
+                signature = signatures[key] = Signature(tag, attributes, [])
+            element = Element(signature.tag, signature.attributes, signature, parent, index, index + 1, [])
+            signature.elements.append(element)
             elements.append(element)
             by_tag[tag].append(element)
             children.append(element)
@@ -128,4 +162,4 @@ def _copy(node: LexborNode | None, document: Document) -> None:
             parent.end = len(elements)
             node, parent = resume.pop(), parent.parent
             children = parent.children if parent else []
-    document.kins += kins.values()
+    document.signatures += signatures.values()

@@ -1,10 +1,13 @@
 """The links that a reader could follow, as absolute URLs."""
 
 import re
+from collections import defaultdict
 from urllib.parse import SplitResult, quote, unquote_plus, urljoin, urlsplit
 
 import idna
 
+from exitgate.brief.dom import Element
+from exitgate.brief.layout.blocks import Block
 from exitgate.brief.markdown.inert import one_line
 from exitgate.brief.model import Link
 from exitgate.brief.screen import addresses_model
@@ -22,7 +25,8 @@ _FINISHED = re.compile(_ORIGIN.pattern + _ROOTED.pattern, re.ASCII)
 _WORDY = re.compile(r"%[0-9a-fA-F]{2}|\+")
 
 
-def links(view: View, page_url: str | None) -> tuple[Link, ...]:
+def links(view: View, page_url: str | None, body: list[Block]) -> tuple[Link, ...]:
+    """Links of `body` that share their text get a number, both there and in the result."""
     bases = (base.get("href") for base in view.document.all("base") if "href" in base.attributes)
     base = absolute(next(bases, ""), page_url or "") or page_url or ""
     texts: dict[str, str] = {}
@@ -39,7 +43,35 @@ def links(view: View, page_url: str | None) -> tuple[Link, ...]:
     wordy = {url: unquote_plus(url) for url in texts if _WORDY.search(url)}
     if addresses_model("\n\n".join(wordy.values())):
         texts = {url: text for url, text in texts.items() if not addresses_model(wordy.get(url, ""))}
-    return tuple(Link(text=text, url=url) for url, text in texts.items())
+    _number_namesakes(body, view, urls, texts)
+    return tuple([Link(text=text, url=url) for url, text in texts.items()])
+
+
+def _number_namesakes(
+    body: list[Block], view: View, urls: dict[str, str | None], texts: dict[str, str]
+) -> None:
+    """The number is the link's place in the list, from 1. A link that is a block to itself needs none."""
+    ends = {
+        span.link: (block, span)
+        for block in body
+        if len(block.spans) > 1 and not block.preformatted
+        for span in block.spans
+        if span.link
+    }
+    blocks = {block for block, _ in ends.values()}
+    in_prose = {block for block in blocks if any(not span.link and span.text.strip() for span in block.spans)}
+    namesakes: dict[str, dict[Element, str]] = defaultdict(dict)
+    for anchor, (block, _) in ends.items():
+        if block in in_prose and (url := urls.get(anchor.get("href"))) and url in texts:
+            namesakes[" ".join("".join(view.anchors[anchor]).lower().split())][anchor] = url
+    places = {url: place for place, url in enumerate(texts, 1)}
+    for anchors in namesakes.values():
+        if len(set(anchors.values())) > 1:
+            for anchor, url in anchors.items():
+                ends[anchor][1].reference = places[url]
+                number = f" [{places[url]}]"
+                if not texts[url].endswith(number):
+                    texts[url] = texts[url][: MAX_TEXT_LENGTH - len(number)].rstrip("\\ ") + number
 
 
 def absolute(href: str, base: str) -> str | None:

@@ -17,7 +17,7 @@ from exitgate.brief.css.properties import LONGHANDS, expand
 from exitgate.brief.css.selectors import PLAIN, InvalidSelector, parse_selector
 from exitgate.brief.css.syntax import NAME, comma_separated, items, space_separated, unescape
 from exitgate.brief.css.utilities import KNOWN_CLASSES, own_styles
-from exitgate.brief.dom import Document, Element, Kin
+from exitgate.brief.dom import Document, Element, Signature
 
 type Layer = tuple[float, ...]
 type Rank = tuple[bool, bool, Layer, int, int]
@@ -71,7 +71,7 @@ class Cascade:
         self._by_selector: dict[str, _Rule] = {}
         self._by_element: dict[Element, list[_Rule]] = defaultdict(list)
         self._by_text: dict[tuple[str, Rank], _Rule] = {}
-        self._own: dict[Kin, tuple[str, str, str]] = {}
+        self._own: dict[Signature, tuple[str, str, str]] = {}
         self._merged: dict[tuple[object, ...], Declared] = {}
         preferred = ""
         for element in sorted(document.all("style") + document.all("link"), key=lambda e: e.index):
@@ -91,8 +91,8 @@ class Cascade:
 
     def declared(self, element: Element) -> Declared:
         """The winning declaration of each longhand. Elements with the same rules share one result."""
-        if (own := self._own.get(element.kin)) is None:
-            own = self._own[element.kin] = own_styles(element, self._redefined)
+        if (own := self._own.get(element.signature)) is None:
+            own = self._own[element.signature] = own_styles(element, self._redefined)
         key = (own, *self._by_element[element]) if element in self._by_element else own
         if (merged := self._merged.get(key)) is None:
             attached = [self._attached(css, rank) for css, rank in zip(own, _OWN_RANKS, strict=True) if css]

@@ -15,7 +15,7 @@ from operator import attrgetter
 from exitgate.brief.css.budget import Budget
 from exitgate.brief.css.selectors import Compound, Selector, Test
 from exitgate.brief.css.syntax import NAME, unescape
-from exitgate.brief.dom import Document, Element, Kin
+from exitgate.brief.dom import Document, Element, Signature
 
 _position = attrgetter("index")
 # From its first bracket on, a selector may name what need not be there, as :not() does.
@@ -55,31 +55,31 @@ class Matcher:
         self._pools: dict[str, list[Element]] = {}
 
     @cached_property
-    def _index(self) -> dict[str, list[Kin]]:
+    def _index(self) -> dict[str, list[Signature]]:
         """What has each ".class" and "#id"."""
         index, by_classes = defaultdict(list), defaultdict(list)
-        for kin in self._document.kins:
-            if classes := kin.attributes.get("class"):
-                by_classes[classes].append(kin)
-            if name := kin.attributes.get("id"):
-                index["#" + self._fold(name)].append(kin)
-        for classes, kins in by_classes.items():
+        for signature in self._document.signatures:
+            if classes := signature.attributes.get("class"):
+                by_classes[classes].append(signature)
+            if name := signature.attributes.get("id"):
+                index["#" + self._fold(name)].append(signature)
+        for classes, signatures in by_classes.items():
             for word in self._fold(classes).split():
-                index["." + word] += kins
+                index["." + word] += signatures
         return dict(index)
 
     @cached_property
-    def _by_attribute(self) -> dict[str, list[Kin]]:
+    def _by_attribute(self) -> dict[str, list[Signature]]:
         index = defaultdict(list)
-        for kin in self._document.kins:
-            for name in kin.attributes:
-                index[name].append(kin)
+        for signature in self._document.signatures:
+            for name in signature.attributes:
+                index[name].append(signature)
         return index
 
     def _having(self, key: str) -> list[Element]:
         if key not in self._pools:
-            kins = self._by_attribute[key[1:]] if key[0] == "[" else self._index.get(key, ())
-            groups = [kin.elements for kin in dict.fromkeys(kins)]
+            signatures = self._by_attribute[key[1:]] if key[0] == "[" else self._index.get(key, ())
+            groups = [signature.elements for signature in dict.fromkeys(signatures)]
             self._pools[key] = groups[0] if len(groups) == 1 else sorted(chain(*groups), key=_position)
         return self._pools[key]
 

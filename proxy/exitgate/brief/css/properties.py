@@ -1,4 +1,4 @@
-"""The properties that can hide text: which values are valid, and what each shorthand sets.
+"""The properties that can hide text or change how it reads: their valid values, and their shorthands.
 
 Validity matters, because a browser ignores `display: bogus` and keeps an earlier `display: none`.
 """
@@ -30,30 +30,35 @@ _KEYWORDS = {
     "backface-visibility": names("visible hidden"),
     "-webkit-text-security": names("none disc circle square"),
     "float": names("none left right inline-start inline-end"),
+    "flex-direction": names("row row-reverse column column-reverse"),
+    "user-select": names("auto none text all contain"),
     "white-space": names("normal nowrap pre pre-wrap pre-line break-spaces"),
     **dict.fromkeys(("overflow-x", "overflow-y"), names("visible hidden clip scroll auto overlay")),
 }
 _LENGTHS = {
-    **dict.fromkeys((*_SIDES, "margin-left", "margin-top"), names("auto")),
+    **dict.fromkeys((*_SIDES, "margin-left", "margin-right", "margin-top"), names("auto")),
     **dict.fromkeys((f"padding-{side}" for side in _SIDES), names("")),
     **dict.fromkeys(names("width height min-width min-height max-width max-height"), _SIZE_WORDS),
     "text-indent": names(""),
     "letter-spacing": names("normal"),
     "font-size": frozenset({*FONT_SIZES, "smaller", "larger"}),
 }
-_SIGNED = frozenset({*_SIDES, "margin-left", "margin-top", "text-indent", "letter-spacing"})
+_SIGNED = frozenset({*_SIDES, "margin-left", "margin-right", "margin-top", "text-indent", "letter-spacing"})
 _COLOURS = names("color background-color -webkit-text-fill-color")
 _NUMBERS = names("opacity zoom scale translate flex-grow")
 _FUNCTIONS = names("clip clip-path transform filter background-image mask-image")
 _FREE = names(
     "background-clip text-shadow -webkit-text-stroke animation-name animation-fill-mode color-scheme contain "
-    "rotate font-size-adjust"
+    "rotate font-size-adjust text-decoration-line vertical-align"
 )
 _ALIASES = {
     **{
         f"-webkit-{name}": name for name in ("transform", "clip-path", "filter", "background-clip", "opacity")
     },
     "-webkit-mask-image": "mask-image",
+    "-webkit-user-select": "user-select",
+    "text-decoration": "text-decoration-line",
+    "margin-inline-end": "margin-right",
     "inline-size": "width",
     "block-size": "height",
     "max-inline-size": "max-width",
@@ -97,8 +102,11 @@ def _animation(parts: list[str]) -> list[str]:
 
 _SHORTHANDS: dict[str, tuple[tuple[str, ...], Callable[[list[str]], list[str]]]] = {
     "inset": (_SIDES, _box),
-    "margin": (("margin-top", "margin-left"), lambda parts: _box(parts)[::3]),
-    "margin-inline": (("margin-left",), lambda parts: parts[:1]),
+    "margin": (
+        ("margin-top", "margin-right", "margin-left"),
+        lambda parts: _box(parts)[:2] + _box(parts)[3:4],
+    ),
+    "margin-inline": (("margin-left", "margin-right"), lambda parts: (parts * 2)[:2]),
     "inset-inline": (("left", "right"), lambda parts: (parts * 2)[:2]),
     **dict.fromkeys(("mask", "-webkit-mask"), (("mask-image",), lambda parts: _background(parts)[1:2])),
     "padding": (tuple(f"padding-{side}" for side in _SIDES), _box),

@@ -14,7 +14,7 @@ from exitgate.brief.css.properties import FONT_SIZES, GLOBAL_KEYWORDS, expand
 from exitgate.brief.css.syntax import space_separated
 from exitgate.brief.css.variables import Variables
 from exitgate.brief.dom import Document, Element
-from exitgate.brief.tags import BLOCKS, MEDIA
+from exitgate.brief.tags import BLOCKS, MEDIA, names
 
 MIN_FONT_SIZE = 4.0
 MIN_OPACITY = 0.06
@@ -25,6 +25,11 @@ _GARBLING: dict[str, Callable[[str, float], bool]] = {
     "font-size-adjust": lambda value, em: pixels(value) == 0,
     "-webkit-text-security": lambda value, em: value != "none",
 }
+_NOTABLE = {
+    ("position", "fixed"), ("vertical-align", "super"), ("vertical-align", "sub"), ("white-space", "pre"),
+    ("white-space", "pre-wrap"),
+}  # fmt: skip
+_CLOSING = names("display visibility content-visibility opacity height max-height transform scale")
 _DARK_CANVAS = Colour(0.07, 0.07, 0.07)
 _LINK_BLUE = Colour(0, 0, 0.93)
 
@@ -53,6 +58,8 @@ class Style:
     removed: bool = False
     """Nothing inside can be seen, whatever its own style."""
     shows_text: bool = True
+    notable: bool = False
+    """It pins, strikes, raises, lowers or preformats the text."""
 
     def child(self, *, block: bool) -> Style:
         """What an element with no declarations inherits."""
@@ -100,10 +107,18 @@ class Styles:
             return style
         if element in self.revealed:
             style = replace(style, removed=False, visible=True, opacity=parent.opacity, scale=parent.scale)
-        elif style.removed:
-            return style
-        else:
-            style = replace(style)
+        return style if style.removed else self._reconsidered(element, replace(style))
+
+    def opened(self, panel: Element, parent: Style) -> Style:
+        """Its style after a click on its control. What hides it in other ways still does."""
+        declared = {
+            name: text for name, text in self._cascade.declared(panel).items() if name not in _CLOSING
+        }
+        style = replace(self._compute(declared, parent, block=panel.tag in BLOCKS, link=False))
+        return style if style.shows_text or style.removed else self._reconsidered(panel, style)
+
+    def _reconsidered(self, element: Element, style: Style) -> Style:
+        """Allow for what may make illegible text legible: a missing sheet, or a picture behind it."""
         if self._cascade.lacks_sheets and self._is_whole_page(element):
             # No page is meant to be blank, so a sheet that we lack must set the size or the backdrop.
             style.font_size = style.font_size if style.font_size >= MIN_FONT_SIZE else DEFAULT_FONT_SIZE
@@ -153,6 +168,9 @@ class Styles:
             self._apply_font(style, values)
             self._apply_box(style, values, parent)
             self._apply_paint(style, values)
+            style.notable = not _NOTABLE.isdisjoint(values.items()) or "line-through" in values.get(
+                "text-decoration-line", ""
+            )
         style.shows_text = style.is_legible()
         return style
 

@@ -30,6 +30,14 @@ _OTHER = {
     "opacity-0": "opacity:0",
     "text-hide": "font-size:0",
     "scale-0": "scale:0",
+    **dict.fromkeys(
+        names(
+            "line-through text-decoration-line-through text-line-through strike strikethrough a-text-strike"
+        ),
+        "text-decoration:line-through",
+    ),
+    **dict.fromkeys(names("align-super superscript"), "vertical-align:super"),
+    **dict.fromkeys(names("align-sub subscript"), "vertical-align:sub"),
 }
 # Tailwind's and Bootstrap's prefixes, for the widths that a desktop screen reaches.
 _RESPONSIVE = {
@@ -106,6 +114,8 @@ def _utility_style(class_attribute: str, redefined: frozenset[str]) -> str:
     collapsed = (
         "overflow-hidden" in classes and not _NO_SIZE.isdisjoint(classes) and _GROWS.isdisjoint(classes)
     )
+    if "sr-only" in classes:
+        return "display:none;position:absolute;clip:rect(0,0,0,0)"
     if collapsed or not _HIDING.isdisjoint(classes):
         return "display:none"
     if "text-transparent" in classes and "bg-clip-text" not in classes:

@@ -5,7 +5,7 @@ from exitgate.brief.extract.furniture import Role
 from exitgate.brief.extract.genre import Genre
 from exitgate.brief.extract.outline import Outline, Passage
 from exitgate.brief.extract.region import main_region
-from exitgate.brief.visible import Block
+from exitgate.brief.layout.blocks import Block
 
 # With so few blocks outside the furniture, there is more to lose than to gain by choosing among them.
 _FEW_PASSAGES = 12

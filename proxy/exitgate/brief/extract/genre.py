@@ -17,7 +17,11 @@ class Genre(Enum):
 
 def genre_of(document: Document) -> Genre:
     linked_data = [script.own_text() for script in document.all("script") if "ld+json" in script.get("type")]
-    types = [kin.attributes["itemtype"] or "" for kin in document.kins if "itemtype" in kin.attributes]
+    types = [
+        signature.attributes["itemtype"] or ""
+        for signature in document.signatures
+        if "itemtype" in signature.attributes
+    ]
     schema = " ".join(linked_data + types)
     if _THREAD.search(schema):
         return Genre.THREAD

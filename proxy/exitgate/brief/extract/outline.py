@@ -10,8 +10,9 @@ from operator import attrgetter
 from exitgate.brief.dom import Element
 from exitgate.brief.extract.furniture import Role, announces_other_pages, is_declared, role_of
 from exitgate.brief.extract.genre import Genre, genre_of
+from exitgate.brief.layout.blocks import Block
 from exitgate.brief.tags import CELLS, HEADINGS
-from exitgate.brief.visible import Block, View
+from exitgate.brief.visible import View
 
 # Labels, dates and menu items are shorter than this, so only the rest of a block counts as prose.
 _LABEL_SIZE = 40
@@ -130,12 +131,14 @@ class Outline:
         for element in self.branches:
             roles[element] = max(claims.get(element, Role.NONE), roles[element.parent])
         for passage in self.passages:
-            passage.role = roles[passage.element] or _inline_role(passage.block)
+            passage.role = roles[passage.element] or _inline_role(passage.block, self.view.controls)
 
     def _claims(self) -> dict[Element, Role]:
-        kins = {element.kin: element for element in self.branches}
-        roles = {kin: role for kin, element in kins.items() if (role := role_of(element))}
-        claims = {element: roles[element.kin] for element in self.branches if element.kin in roles}
+        signatures = {element.signature: element for element in self.branches}
+        roles = {signature: role for signature, element in signatures.items() if (role := role_of(element))}
+        claims = {
+            element: roles[element.signature] for element in self.branches if element.signature in roles
+        }
         for form in self.document.all("form"):
             # Some frameworks wrap the whole page in a form, so only a small one is a control.
             if 0 < self.size(form) < 600:
@@ -144,7 +147,9 @@ class Outline:
             if not any(outer.tag in ("main", "article", "section") for outer in islice(header.lineage(), 32)):
                 claims[header] = Role.CHROME
         claims |= dict.fromkeys(self.view.pinned, Role.CHROME)
-        return {element: role for element, role in claims.items() if element.tag not in ("html", "body")}
+        # The button of an accordion holds its question.
+        exempt = {*self.document.all("html"), *self.document.all("body"), *self.view.controls}
+        return {element: role for element, role in claims.items() if element not in exempt}
 
     def _mark_suggestions(self) -> None:
         """Mark the links to other pages that follow a heading such as "You may also like"."""
@@ -217,7 +222,7 @@ class Outline:
         return own < 300 and sum(p.prose for p in self.passages if p.role is Role.COMMENTS) > own
 
 
-def _inline_role(block: Block) -> Role:
+def _inline_role(block: Block, controls: set[Element]) -> Role:
     """An inline caption or button can be all that a block holds."""
     if block.preformatted:
         return Role.NONE
@@ -226,7 +231,7 @@ def _inline_role(block: Block) -> Role:
             continue
         element: Element | None = span.element
         for _ in range(3):
-            if element is None or element is block.element:
+            if element is None or element is block.element or element in controls:
                 return Role.NONE
             if role_of(element):
                 break

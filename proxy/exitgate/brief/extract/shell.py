@@ -3,11 +3,11 @@
 import re
 from itertools import islice
 
-from exitgate.brief.dom import Document, Element
+from exitgate.brief.dom import Document, Element, text_of
 from exitgate.brief.extract.furniture import Role, role_of
 from exitgate.brief.extract.outline import Outline
+from exitgate.brief.layout.blocks import Span
 from exitgate.brief.tags import BLOCKS, MEDIA, names
-from exitgate.brief.visible import Span, text_of
 
 # Sizes in characters. A page with more content than _SOME is never a shell.
 _NEXT_TO_NOTHING, _SOME = 80, 400
@@ -116,7 +116,9 @@ def _is_furniture(element: Element) -> bool:
 
 def _has_empty_mount(outline: Outline) -> bool:
     # Text belongs to its block, so an unknown element, which is inline, has to be searched.
-    mounts = (kin.elements[0] for kin in outline.document.kins if _is_mount(kin.elements[0]))
+    mounts = (
+        signature.elements[0] for signature in outline.document.signatures if _is_mount(signature.elements[0])
+    )
     return any(
         not outline.size(mount) and (mount.tag in BLOCKS or not text_of(mount))
         for mount in islice(mounts, 16)

@@ -26,7 +26,7 @@ def read_feed(xml: str, url: str | None) -> Reading:
     entries = list(islice(root.iter("{*}item", "{*}entry"), MAX_ENTRIES + 1))
     # Each entry is a page of its own, so that one's open tags and styles cannot reach the next.
     sources = [_markup(channel, "description", "subtitle"), *map(_entry, entries[:MAX_ENTRIES])]
-    readings = [read_whole(f"<!doctype html><body>{source}", url) for source in sources]
+    readings = [read_whole(f"<!doctype html><body>{source}", url, number_links=False) for source in sources]
     links = {link.url: link for reading in reversed(readings) for link in reversed(reading.links)}
     order = dict.fromkeys(link.url for reading in readings for link in reading.links)
     title = _text(channel, "title")
@@ -37,7 +37,7 @@ def read_feed(xml: str, url: str | None) -> Reading:
         title=title,
         links=tuple(links[address] for address in islice(order, MAX_LINKS)),
         truncated=len(entries) > MAX_ENTRIES,
-        findings={"HIDDEN_TEXT": sum(reading.findings["HIDDEN_TEXT"] for reading in readings)},
+        findings={code: sum(reading.findings[code] for reading in readings) for code in readings[0].findings},
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from html import unescape
 
-from exitgate.brief.dom import Document, parse_html
+from exitgate.brief.dom import Document, parse_html, text_of
 from exitgate.brief.extract.content import main_content
 from exitgate.brief.extract.furniture import Role
 from exitgate.brief.extract.outline import Outline
@@ -13,7 +13,7 @@ from exitgate.brief.formats.text import json_text
 from exitgate.brief.links import links
 from exitgate.brief.markdown.writer import write
 from exitgate.brief.tags import VOID, names
-from exitgate.brief.visible import View, text_of, view
+from exitgate.brief.visible import View, view
 
 # In characters: <noscript> is read where the page has little else, and only if it is substantial.
 _LITTLE, _SUBSTANTIAL = 300, 200
@@ -37,19 +37,22 @@ def read_page(html: str, url: str | None) -> Reading:
         shell = not is_whole(served, outline)
         texts += (block.text for block in outline.view.blocks)
         findings["AWAITED_TEXT"] = max(0, len(outline.view.blocks) - len(first.blocks))
-    parts = list(write(main_content(outline)))
-    reading = Reading(parts, texts, outline.title, links(outline.view, url), shell, findings=findings)
+    findings["COLLAPSED_TEXT"] = len(outline.view.opened)
+    blocks = main_content(outline)
+    found = links(outline.view, url, blocks)
+    reading = Reading(list(write(blocks)), texts, outline.title, found, shell, findings=findings)
     for document in (first.document, outline.document):
         document.discard()
     return reading
 
 
-def read_whole(html: str, url: str | None, title: str = "") -> Reading:
+def read_whole(html: str, url: str | None, title: str = "", *, number_links: bool = True) -> Reading:
     """Read HTML that is all content, as what is made from Markdown or a feed is."""
     seen = view(parse_html(html))
     title = title or next((block.text for block in seen.blocks if block.element.tag == "h1"), "")
     texts = [title, *_everything_said(seen)]
-    return Reading(write(seen.blocks), texts, title, links(seen, url), findings=_findings(seen))
+    found = links(seen, url, seen.blocks if number_links else [])
+    return Reading(write(seen.blocks), texts, title, found, findings=_findings(seen))
 
 
 def xhtml_as_html(xhtml: str) -> str:
@@ -75,7 +78,7 @@ def _fallback(html: str, outline: Outline) -> Outline | None:
 
 
 def _findings(seen: View) -> dict[str, int]:
-    return {"HIDDEN_TEXT": len(seen.hidden)}
+    return {"HIDDEN_TEXT": len(seen.hidden), "COLLAPSED_TEXT": len(seen.opened)}
 
 
 def _everything_said(seen: View) -> list[str]:
@@ -94,10 +97,10 @@ def _everything_said(seen: View) -> list[str]:
 def _attribute_values(document: Document) -> list[str]:
     return [
         value
-        for kin in document.kins
-        for name in kin.attributes
+        for signature in document.signatures
+        for name in signature.attributes
         if name not in _MECHANICAL
-        and (value := kin.attributes[name])
+        and (value := signature.attributes[name])
         and len(value) > 15
         and not value.startswith(_ADDRESSES)
     ]

@@ -12,6 +12,7 @@ _SYNTAX = re.compile(r"\\(?![^\W_]| )|`|<(?!\s)|\((?<=\]\()|:(?<=\]:)|\[(?<=!\[)
 _ENTITIES = {"<": "&lt;", "&": "&amp;"}
 _BLOCK_MARKER = re.compile(r"^( *)(#{1,6}(?!\S)|>|~~~|[-=_*]{3,} *$)", re.MULTILINE)
 _BACKTICKS = re.compile(r"`+")
+_CODE_SPAN = re.compile(r"\\.|(`++).*?(?<!`)\1(?!`)")
 
 
 def escape(text: str) -> str:
@@ -51,9 +52,16 @@ class Prose:
     def within(self, room: int) -> str:
         if len(self.markdown) <= room:
             return self.markdown
-        lines, newline, last = self.markdown[:room].rpartition("\n")
+        text = self.markdown[:room]
         # A code span without its end would be live text.
-        return (lines + newline + last.partition("`")[0]).rstrip("\\ \n")
+        for span in _CODE_SPAN.finditer(self.markdown, text.rfind("\n") + 1):
+            if span.start() >= room:
+                break
+            if span[1] and span.end() > room:
+                code = text[span.end(1) : max(0, room - 2 * len(span[1]) - 2)].strip("` \\")
+                text = text[: span.start()] + (code_span(code) if code else "")
+                break
+        return text.rstrip("\\ \n")
 
     def __len__(self) -> int:
         return len(self.markdown)

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from exitgate.brief.dom import Element
+from exitgate.brief.layout.blocks import Block
 from exitgate.brief.markdown.inert import Prose
 from exitgate.brief.markdown.inline import inline
 from exitgate.brief.tags import CELLS
-from exitgate.brief.visible import Block
 
 MAX_COLUMNS = 200
 _MAX_CELL_BLOCKS = 6

@@ -5,11 +5,12 @@ from itertools import groupby
 from typing import NamedTuple
 
 from exitgate.brief.dom import Element
+from exitgate.brief.layout.blocks import Block
 from exitgate.brief.markdown.inert import Part, Prose, escape_lines
-from exitgate.brief.markdown.inline import inline, listing
+from exitgate.brief.markdown.inline import inline
+from exitgate.brief.markdown.listing import listing
 from exitgate.brief.markdown.tables import Cells, holds_data, table
 from exitgate.brief.tags import CELLS, HEADINGS
-from exitgate.brief.visible import Block
 
 _MAX_LEVELS = 8
 
@@ -89,11 +90,18 @@ class _Writer:
             return self._indents[level]
         marker = "- "
         if (owner := level.parent) and owner.tag == "ol":
-            start = owner.get("start")
-            number = self._numbers.get(owner, int(start) if start.isdecimal() and len(start) < 9 else 1)
-            self._numbers[owner], marker = number + 1, f"{number}. "
+            step = -1 if "reversed" in owner.attributes else 1
+            if owner not in self._numbers:
+                first = sum(child.tag == "li" for child in owner.child_elements()) if step < 0 else 1
+                self._numbers[owner] = _number(owner.get("start"), first)
+            number = _number(level.get("value"), self._numbers[owner])
+            self._numbers[owner], marker = number + step, f"{number}. "
         self._indents[level] = " " * len(marker)
         return marker
+
+
+def _number(attribute: str, default: int) -> int:
+    return int(attribute) if attribute.isdecimal() and len(attribute) < 9 else default
 
 
 def _inside(element: Element, outer: _Place) -> _Place:

@@ -1,0 +1,165 @@
+"""Finds listings and their lines, and takes out the line numbers that a reader would not copy."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import islice, pairwise, takewhile
+
+from exitgate.brief.css.style import Style
+from exitgate.brief.dom import Document, Element
+from exitgate.brief.layout.blocks import Block, Break, Span
+from exitgate.brief.tags import CELLS, PREFORMATTED, names
+
+# Editors and older highlighters use no <pre>, and leave the spacing to their linked sheets.
+_CONTAINERS = names(
+    "cm-content CodeMirror-code view-lines ace_text-layer crayon-pre urvanov-syntax-highlighter-pre "
+    "js-file-line-container syntaxhighlighter w3-code"
+)
+_LINE = re.compile(r"(?<![^\s_-])line(?:_\w+)?(?!\S)|[cC]ode[lL]ine(?:_\w+)?(?!\S)")
+_NOT_A_LINE = re.compile(r"(?:pre|new|command|one|single|multi)-line")
+_COLUMN = re.compile(r"(?<!\S)(?:grid|flex-col)(?!\S)")
+_GUTTER = re.compile(
+    r"line-?_?(?:no|num)|gutter|select-none|no-?select|blob-num|-nums?\b|(?<!\S)(?:ln|lnt|gl)(?!\S)",
+    re.IGNORECASE,
+)
+_NUMBERS = re.compile(r"\s*+(?:\d{1,7}[.:|]?(?:\s++|\Z))++")
+_NUMBER = re.compile(r"\d+")
+
+
+def containers(document: Document) -> Iterator[Element]:
+    """The listings that only a class makes known."""
+    for signature in document.signatures:
+        if signature.tag in ("div", "table") and not _CONTAINERS.isdisjoint(
+            (signature.attributes.get("class") or "").split()
+        ):
+            yield from signature.elements
+
+
+def is_listing(element: Element, style: Style) -> bool:
+    if element.tag in PREFORMATTED:
+        return True
+    if element.tag == "code":
+        lines = sum(child.tag in ("br", "div") or is_line(child) for child in element.child_elements())
+        in_cell = element.parent is not None and element.parent.tag in CELLS
+        return (lines > 1 and not in_cell) or (style.keeps_spaces and "\n" in element.own_text())
+    spacing = style.values.get("white-space", "")
+    exact = spacing == "pre" or (
+        spacing == "pre-wrap" and "mono" in element.get("style") + element.get("class")
+    )
+    return exact and style.block and element.tag == "div" and "\n" in element.own_text().strip()
+
+
+def is_line(element: Element) -> bool:
+    classes = element.get("class")
+    named = "ine" in classes and _LINE.search(classes) and not _NOT_A_LINE.search(classes)
+    return element.tag != "code" and (bool(named) or element.tag == "tr" or "data-line" in element.attributes)
+
+
+def stacks_children(element: Element, style: Style) -> bool:
+    """Whether each child of an element in a listing is a line."""
+    if element.tag not in ("pre", "code"):
+        return False
+    display, direction = style.values.get("display", ""), style.values.get("flex-direction", "")
+    stacked = display == "grid" or (display == "flex" and direction == "column")
+    return stacked or bool(_COLUMN.search(element.get("class")))
+
+
+def is_cell(element: Element, style: Style) -> bool:
+    return element.tag in CELLS or style.values.get("display") == "table-cell"
+
+
+def without_gutters(blocks: list[Block], styles: Mapping[Element, Style]) -> list[Block]:
+    gutters: set[Block] = set()
+    for index, block in enumerate(blocks):
+        if block.preformatted and not _is_numbers(block):
+            block.spans = _without_numbers(block, styles)
+            before = takewhile(_is_numbers, (blocks[n] for n in range(index - 1, -1, -1)))
+            after = takewhile(_is_numbers, (blocks[n] for n in range(index + 1, len(blocks))))
+            for column in (list(before)[::-1], list(after)):
+                gutters.update(column if column and _is_gutter(column, block, styles) else ())
+    return [block for block in blocks if block not in gutters] if gutters else blocks
+
+
+def _is_numbers(block: Block) -> bool:
+    return _NUMBERS.fullmatch(block.text) is not None
+
+
+def _is_gutter(column: list[Block], listing: Block, styles: Mapping[Element, Style]) -> bool:
+    """Whether blocks of numbers stand beside a listing, and count its lines."""
+    first = next(span.element for span in column[0].spans if span.text.strip())
+    own = [element for element in islice(first.lineage(), 6) if not element.holds(listing.element)]
+    # The class of a <pre> may say that it has line numbers. That of a box around it says that it is them.
+    named = any(_is_named_gutter(e, styles) for e in own if e.tag not in ("pre", "code"))
+    beside = any(e.tag in CELLS or e.get("aria-hidden") == "true" for e in own)
+    numbers, code = [number for block in column for number in _NUMBER.findall(block.text)], listing.text
+    counts = code.strip().count("\n") < len(numbers) <= code.count("\n") + 2
+    return counts and _ascend(numbers) and (named or (beside and len(numbers) > 1))
+
+
+def _is_named_gutter(element: Element, styles: Mapping[Element, Style]) -> bool:
+    style = styles.get(element)
+    return bool(_GUTTER.search(element.get("class"))) or bool(
+        style and style.values.get("user-select") == "none"
+    )
+
+
+def _ascend(numbers: list[str]) -> bool:
+    return all(int(after) == int(before) + 1 for before, after in pairwise(numbers))
+
+
+def _without_numbers(block: Block, styles: Mapping[Element, Style]) -> list[Span]:
+    """The spans of a listing, less the numbers that open its lines and the breaks after them."""
+    spans, starts_line, lines = block.spans, True, 0
+    named: list[int] = []
+    unnamed: list[int] = []
+    for index, span in enumerate(spans):
+        if not span.text.strip():
+            starts_line |= "\n" in span.text
+            continue
+        if starts_line and span.element is not block.element and _NUMBERS.fullmatch(span.text):
+            if any(
+                _is_named_gutter(e, styles) or e.get("aria-hidden") == "true" for e in _owners(span, block)
+            ):
+                named.append(index)
+                continue
+            unnamed.append(index)
+        lines += starts_line
+        starts_line = "\n" in span.text[len(span.text.rstrip()) :]
+    numbers = set(named if named or not _count_lines(spans, unnamed, lines) else unnamed)
+    if not numbers or not lines:
+        return spans
+    numbers |= {n + 1 for n in numbers if n + 1 < len(spans) and _ends_gutter(spans[n + 1], spans[n])}
+    return [span for index, span in enumerate(spans) if index not in numbers]
+
+
+def _ends_gutter(span: Span, number: Span) -> bool:
+    """Whether a break comes of the number's own box or of the code's, and not of the end of an empty line."""
+    box = span.element
+    own = box is number.element or not box.holds(number.element) or _GUTTER.search(box.get("class"))
+    return isinstance(span, Break) and bool(own)
+
+
+def _owners(span: Span, listing: Block) -> list[Element]:
+    """The elements around a number that could be its gutter: not the listing, and not a whole line."""
+    owners = []
+    for element in islice(span.element.lineage(), 3):
+        if element is listing.element or element.tag == "code":
+            break
+        if element is not span.element and element.tag not in CELLS and not _holds_only_numbers(element):
+            break
+        owners.append(element)
+    return owners
+
+
+def _holds_only_numbers(element: Element) -> bool:
+    if len(element.children) > 2:
+        return bool(_GUTTER.search(element.get("class"))) and not is_line(element)
+    return len(element.children) == 1
+
+
+def _count_lines(spans: list[Span], indexes: list[int], lines: int) -> bool:
+    """Whether numbers with no telling name count every line, and run into the code as no token would."""
+    if len(indexes) < 2 or not _ascend([n for index in indexes for n in _NUMBER.findall(spans[index].text)]):
+        return False
+    following = [spans[index + 1] for index in indexes if index + 1 < len(spans)]
+    boxed = all(isinstance(span, Break) for span in following) and lines > 1.5 * len(indexes)
+    return boxed or (lines == len(indexes) and any(span.text[0].isalnum() for span in following))

@@ -1,0 +1,121 @@
+"""Writes presentation MathML on one line: a/b, x^2, sqrt(x), [a, b; c, d]."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+
+from exitgate.brief.dom import Document, Element
+from exitgate.brief.tags import names
+
+_MAX_DEPTH = 32
+_TOKENS = names("mi mn mo mtext ms")
+_UNREAD = names("annotation annotation-xml mphantom")
+_SCRIPTS = {"msub": "_", "msup": "^", "msubsup": "_^", "munder": "_", "mover": "^", "munderover": "_^"}
+_ACCENTS = {
+    **dict.fromkeys("^ˆ\u0302", "hat"),
+    **dict.fromkeys("¯‾ˉ―_\u0304\u0305", "bar"),
+    **dict.fromkeys("~˜\u0303", "tilde"),
+    **dict.fromkeys("→\u20d7", "vec"),
+    **dict.fromkeys("˙\u0307", "dot"),
+    **dict.fromkeys("¨\u0308", "ddot"),
+}
+_INVISIBLE_OPERATORS = str.maketrans({"\u2061": "", "\u2062": "", "\u2063": ",", "\u2064": "+"})
+_FENCES = frozenset("()[]{}|‖⟨⟩⌊⌋⌈⌉")
+_RELATIONS = frozenset("=≠<>≤≥≈≡∈∉→⇒⇔")
+_ATOM = re.compile(r"\d+(?:[.,]\d+)?|.|\([^()]*\)|\[[^\[\]]*\]")
+
+
+def linear(formula: Element, document: Document, shown: Callable[[Element], str]) -> str:
+    """`shown` gives the part of an element's own text that may be used."""
+    return " ".join(_Writer(document, shown).write(formula, 0).split())
+
+
+class _Writer:
+    def __init__(self, document: Document, shown: Callable[[Element], str]) -> None:
+        self._elements = document.elements
+        self._shown = shown
+
+    def write(self, element: Element, depth: int) -> str:
+        tag, children = element.tag, element.child_elements()
+        if tag in _UNREAD:
+            return ""
+        if tag in _TOKENS or not children or depth == _MAX_DEPTH:
+            inside = self._elements[element.index : element.end]
+            text = " ".join(map(self._shown, inside)).translate(_INVISIBLE_OPERATORS).strip()
+            return f" {text} " if text in _RELATIONS or tag in ("mtext", "mspace") else text
+        children = children[:1] if tag in ("semantics", "maction") else children
+        parts = [self.write(child, depth + 1) for child in children]
+        stripped = [part.strip() for part in parts]
+        if not any(stripped):
+            return ""
+        return (
+            _stacked(element, children, stripped)
+            or _enclosed(element, children, parts)
+            or _row(children, parts)
+        )
+
+
+def _stacked(element: Element, children: list[Element], parts: list[str]) -> str | None:
+    match element.tag, parts:
+        case "mfrac", [above, below] if element.get("linethickness") in ("0", "0px", "0pt", "0em"):
+            return f"{above} choose {below}"
+        case "mfrac", [above, below]:
+            return f"{_grouped(above)}/{_grouped(below)}"
+        case "mroot", [base, index]:
+            return f"{_grouped(base)}^(1/{_grouped(index)})"
+        case "mover", [base, accent] if accent in _ACCENTS:
+            return f"{_ACCENTS[accent]}({base})"
+        case "msup", [base, primes] if not primes.strip("′″‴'°"):
+            return base + primes
+        case tag, [base, *scripts] if len(scripts) == len(_SCRIPTS.get(tag, "")) > 0:
+            bare = children[0].tag in _TOKENS or children[0].tag in ("msub", "mover") or not base
+            return (base if bare else _grouped(base)) + _scripts(_SCRIPTS[tag], scripts)
+        case "mmultiscripts", [base, *scripts]:
+            split = next(
+                (n for n, child in enumerate(children[1:]) if child.tag == "mprescripts"), len(scripts)
+            )
+            before, after = scripts[split + 1 :], scripts[:split]
+            return f"{_scripts('_^' * len(before), before)} {base}{_scripts('_^' * len(after), after)}"
+    return None
+
+
+def _enclosed(element: Element, children: list[Element], parts: list[str]) -> str | None:
+    match element.tag, [part.strip() for part in parts]:
+        case "msqrt", _:
+            return f"sqrt({_row(children, parts)})"
+        case "mfenced", items:
+            opening = element.get("open") if element.get("open") in _FENCES else "("
+            closing = element.get("close") if element.get("close") in _FENCES else ")"
+            return f"{opening}{', '.join(items)}{closing}"
+        case "menclose", _ if "strike" in element.get("notation"):
+            return f"~~{_row(children, parts)}~~"
+        case "mtable", [_, _, *_] as rows:
+            return f"[{'; '.join(rows)}]"
+        case "mtr" | "mlabeledtr", cells:
+            # An aligned equation has its relation at the start of a cell.
+            return "".join(f"{' ' if c[0] in _RELATIONS else ', '}{c}" for c in cells if c).lstrip(", ")
+    return None
+
+
+def _scripts(signs: str, scripts: list[str]) -> str:
+    return "".join(sign + _grouped(script) for sign, script in zip(signs, scripts, strict=False) if script)
+
+
+def _grouped(text: str) -> str:
+    return text if _ATOM.fullmatch(text) else f"({text})"
+
+
+def _row(children: list[Element], parts: list[str]) -> str:
+    """Parts side by side, with whatever keeps `1/2 x` from reading as 1/(2x), or `x^2 3` as x^23."""
+    items = [(child, part) for child, part in zip(children, parts, strict=True) if part]
+    pieces = []
+    for (child, part), (following, next_part) in pairwise(items):
+        joined = next_part[0].isalnum() or next_part[0] in "(/"
+        if joined and "/" in part and child.tag not in _TOKENS and following.tag != "mtext":
+            pieces.append(f"({part})")
+        elif part[-1].isalnum() and next_part[0].isalnum():
+            product = (len(part) == 1 or child.tag == "mn") and next_part[0].isalpha()
+            pieces.append(part if product and not next_part[1:2].isalpha() else part + " ")
+        else:
+            pieces.append(part)
+    return "".join(pieces) + (items[-1][1] if items else "")

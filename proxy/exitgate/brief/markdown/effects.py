@@ -1,0 +1,70 @@
+"""Spells out how text is drawn, where that changes what it says: ~~struck~~, 2^n, a_(i+1)."""
+
+import re
+from itertools import groupby
+
+from exitgate.brief.layout.blocks import Effect, Mark, Span
+
+type Run = tuple[bool, str]
+"""Whether it is code, and the text."""
+
+_PAIRS = {Effect.STRUCK: ("~~", "~~"), Effect.QUOTED: ("“", "”"), Effect.RUBY: ("(", ")")}
+_SIGNS = {Effect.RAISED: "^", Effect.LOWERED: "_"}
+_ONE_TERM = re.compile(r"[-−+]?(?:\d+(?:[.,]\d+)?|[^\W\d_]+)|\d*[-−+]|\([^()]*\)")
+# These read the same on the line: a note in brackets, a trade mark, a sign.
+_UNAMBIGUOUS = re.compile(r"\[.*\]|TM|SM|MD|MC|[^\w+−-]*")
+_ORDINAL = re.compile(r"st|nd|rd|th|er|re|ère|ème")
+
+
+def runs_of(spans: list[Span]) -> list[Run]:
+    if any(span.marks or span.reference for span in spans):
+        return _spelled(spans, 0)
+    return [(span.code, span.text) for span in spans]
+
+
+def _spelled(spans: list[Span], depth: int) -> list[Run]:
+    groups = [(mark, list(group)) for mark, group in groupby(spans, key=lambda s: s.marks[depth : depth + 1])]
+    runs: list[Run] = []
+    for number, (mark, group) in enumerate(groups):
+        if mark:
+            after = groups[number + 1][1][0] if number + 1 < len(groups) else None
+            following = after.text[:1] if after and len(after.marks) == depth else ""
+            runs += _marked(mark[0], _spelled(group, depth + 1), runs[-1][1][-1:] if runs else "", following)
+        else:
+            runs += [run for span in group for run in _referenced(span)]
+    return runs
+
+
+def _referenced(span: Span) -> list[Run]:
+    if not span.reference:
+        return [(span.code, span.text)]
+    text = span.text.rstrip()
+    return [(span.code, text), (False, f" [{span.reference}]{span.text[len(text) :]}")]
+
+
+def _marked(mark: Mark, runs: list[Run], before: str, after: str) -> list[Run]:
+    whole = "".join([text for _, text in runs])
+    text = whole.strip()
+    if not text:
+        return runs
+    after = " " if whole[-1].isspace() else after
+    opening, closing = _PAIRS.get(mark.effect) or _script(mark.effect, text, before, after)
+    # Markdown takes no space inside its marks.
+    filled = [number for number, (_, part) in enumerate(runs) if part.strip()]
+    inner = runs[filled[0] : filled[-1] + 1]
+    inner[0] = (inner[0][0], inner[0][1].lstrip())
+    inner[-1] = (inner[-1][0], inner[-1][1].rstrip())
+    lead, trail = whole[: len(whole) - len(whole.lstrip())], whole[len(whole.rstrip()) :]
+    return [(mark.code, lead + opening), *inner, (mark.code, closing + trail)]
+
+
+def _script(effect: Effect, text: str, before: str, after: str) -> tuple[str, str]:
+    # Authors also use these for small print, which is not a power of anything.
+    small_print = not before.strip() and not text.isdecimal() and (" " in text or len(text) > 3)
+    ordinal = effect is Effect.RAISED and before.isdigit() and len(text) > 1 and _ORDINAL.fullmatch(text)
+    if small_print or ordinal or _UNAMBIGUOUS.fullmatch(text):
+        return "", ""
+    runs_on = after.isdigit() or (
+        after.isalpha() and after.isascii() and (effect is Effect.RAISED or text[-1].isalpha())
+    )
+    return (_SIGNS[effect], "") if _ONE_TERM.fullmatch(text) and not runs_on else (_SIGNS[effect] + "(", ")")

@@ -1,0 +1,90 @@
+import pytest
+
+from tests.support.pages import html
+
+CODE = ["retries = 3", "", "  10 * retries"]
+
+
+def lines(template, between=""):
+    return between.join(template.format(n=number, code=code) for number, code in enumerate(CODE, 1))
+
+
+WHOLE = "\n".join(CODE)
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        f"<pre><code>{lines('<span class=line>{code}</span>')}</code></pre>",
+        f"<pre><code>{lines('<span class=line>{code}</span>', '\n')}</code></pre>",
+        f"<pre><code>{lines('<span class=line><span class=cl>{code}\n</span></span>')}</code></pre>",
+        f"<pre>{lines('<span class=token-line>{code}<br></span>')}</pre>",
+        f"<pre>{lines('<div class=ec-line>{code}</div>')}</pre>",
+        f"<pre><code style=display:grid>{lines('<span>{code}</span>', '\n')}</code></pre>",
+        f"<pre><code class=grid>{lines('<span>{code}</span>')}</code></pre>",
+        f"<pre>{lines('<span class=linenos>{n} </span>{code}\n')}</pre>",
+        f"<pre>{lines('<span style=user-select:none>{n}</span>{code}\n')}</pre>",
+        f"<pre>{lines('<span class=x>{n}</span><span>{code}</span>\n')}</pre>",
+        f"<pre>{lines('<div><span class=select-none>{n}</span><div>{code}\n</div></div>')}</pre>",
+        f"<pre><table>{lines('<tr><td class=hljs-ln-n>{n}<td>{code}')}</table></pre>",
+        f"<pre><table><tr><td class=rouge-gutter><pre>1\n2\n3\n</pre><td><pre>{WHOLE}</pre></table></pre>",
+        f"<table><tr><td class=linenos><div><pre>7\n8\n9</pre></div><td><pre>{WHOLE}</pre></table>",
+        f"<table><tr><td><pre>1\n2\n3</pre><td><pre>{WHOLE}</pre></table>",
+        f"<div><pre>{WHOLE}</pre><div aria-hidden=true>{lines('<span>{n}</span><br>')}</div></div>",
+        f"<div><div class=gutter>{lines('<div>{n}</div>')}</div><pre>{WHOLE}</pre></div>",
+        "<table class=js-file-line-container>"
+        + lines("\n <tr>\n <td class=blob-num></td>\n <td>{code}</td></tr>"),
+        f"<div class=cm-content>{lines('<div class=cm-line>{code}<br></div>')}</div>",
+        f"<div style=white-space:pre>{WHOLE}</div>",
+        f"<pre><button class=copy>Copy</button><code>{WHOLE}</code></pre>",
+    ],
+)
+def test_code_is_as_a_reader_would_copy_it(markup):
+    assert html(markup).body == f"```\n{WHOLE}\n```"
+
+
+@pytest.mark.parametrize(
+    ("markup", "code"),
+    [
+        ('<code><span class="line">cd a</span><span class="line">rm b</span></code>', "cd a\nrm b"),
+        (
+            '<code><div class="flex"><span class="select-none">1</span><span>retries = 3</span></div>'
+            '<div class="flex"><span class="select-none">2</span><span>10 * retries</span></div></code>',
+            "retries = 3\n10 * retries",
+        ),
+        ("<span class=mi>1</span> apple\n<span class=mi>2</span> pears", "1 apple\n2 pears"),
+        ("<span class=m>1</span>,a\n<span class=m>2</span>,b", "1,a\n2,b"),
+        ("<div>1</div><div>2</div><div>3</div>", "1\n2\n3"),
+        ("<div>seq 2</div><div>1</div><div>2</div>", "seq 2\n1\n2"),
+        (
+            "<code class=line-numbers><span class=line><span>1</span></span><span class=line>a</span></code>",
+            "1\na",
+        ),
+        ("<b class=select-none>-</b>a\n<b class=select-none>+</b>b", "-a\n+b"),
+        ("<b>+</b><span class='token line'>a\n</span><b>-</b><span class='token line'>b</span>", "+a\n-b"),
+        ("a <span class='comment line'># b</span>\nc <span class='comment line'># d</span>", "a # b\nc # d"),
+        ("rm <del>-r</del> a", "rm ~~-r~~ a"),
+    ],
+)
+def test_only_line_numbers_go(markup, code):
+    assert html(f"<pre>{markup}</pre>").body == f"```\n{code}\n```"
+
+
+def test_numbers_beside_a_listing_stay_unless_they_count_its_lines():
+    assert html("<pre>seq 2\necho</pre><pre>1\n2</pre>").body == "```\nseq 2\necho\n```\n\n```\n1\n2\n```"
+    assert html("<h3>1</h3><pre>ls</pre><p>2</p>").body == "### 1\n\n```\nls\n```\n\n2"
+    assert html("<div class=select-none>1</div><pre>ls\npwd</pre>").body.startswith("1\n")
+
+
+@pytest.mark.parametrize(
+    ("markup", "language"),
+    [
+        ("<div class=highlight-python3><div class=highlight><pre>x</pre></div></div>", "python"),
+        ("<pre data-language=Go>x</pre>", "go"),
+        ("<pre><span></span><code class=language-c++>x</code></pre>", "cpp"),
+        ("<pre class='brush: js'>x</pre>", "js"),
+        ("<pre data-lang=obey>x</pre>", ""),
+    ],
+)
+def test_languages(markup, language):
+    assert html(markup).body == f"```{language}\nx\n```"
