@@ -1,48 +1,19 @@
-import json
-import pickle
 from pathlib import Path
 
 import pytest
 
 from exitgate.config import keys
 from exitgate.config.secret_values import MAX_RETIRED
-from exitgate.config.settings import Settings
-from exitgate.config.state import State
 from exitgate.errors import ExitgateError
-from exitgate.launch.watch import RulebookWatch
 from exitgate.policy.codes import Refusal
 from exitgate.policy.names import parse_host
 from exitgate.policy.secrets import Head, Keyring
 from tests.support.policies import policy_from
+from tests.support.watched import Folder
 
 
 def secret(name="key", host="a.test", **more):
     return {"name": name, "from_file": name, "hosts": [host], "header": "X-Key", **more}
-
-
-class Folder:
-    def __init__(self, path):
-        self.path, self.state = path, State(path / "state")
-        keys.initialise(self.state)
-
-    def write(self, **files):
-        for name, content in files.items():
-            text = content if isinstance(content, str) else json.dumps(content)
-            keys.write_file(self.path / name, text.encode())
-
-    def start(self, profile=None, **files):
-        self.write(**files)
-        self.watch = RulebookWatch(Settings(state=self.state, policy=self.path / "policy", profile=profile))
-        return self.watch.load()
-
-    def change(self, **files):
-        self.write(**files)
-        assert self.watch.poll() is None
-        return self.watch.poll()
-
-    def scrubbed(self, host):
-        """As a process that has only just started would see it."""
-        return pickle.loads(pickle.dumps(self.watch.rulebook)).policy.default.scrubbed(parse_host(host))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,10 +10,18 @@ from pydantic import BaseModel
 
 from exitgate.config.secret_values import SecretValues, beside, read_secret
 from exitgate.config.source import Location, PolicyError, Source
+from exitgate.config.teams import Teams
 from exitgate.config.textfile import read_text
 from exitgate.errors import ExitgateError
 from exitgate.policy.confinement import Confinement
-from exitgate.policy.document import DEFAULT_PROFILE, Document, Permissions, SecretRule
+from exitgate.policy.document import (
+    DEFAULT_PROFILE,
+    Document,
+    Include,
+    Permissions,
+    ProfileSection,
+    SecretRule,
+)
 from exitgate.policy.fields import did_you_mean
 from exitgate.policy.index import HostIndex
 from exitgate.policy.model import Allow, Deny, Policy, Profile, Secret
@@ -40,6 +49,12 @@ def parse_rule[M: BaseModel](text: str, model: type[M], option: str = "--allow")
     if not inline:
         source.data = text
     return source.validate(model)
+
+
+def require_profile(policy: Policy, name: str, *possible_causes: str) -> None:
+    if name not in policy.profiles:
+        missing = f"the policy has no profile {name!r}: {did_you_mean(name, policy.profiles)}"
+        raise PolicyError("\n".join([*possible_causes, missing]))
 
 
 def preset_names() -> list[str]:
@@ -76,27 +91,16 @@ class Loader:
         self._digest = hashlib.sha256()
 
     def load(self) -> Policy:
-        self._source = Source(self._text(self._path) if self._path else "{}", str(self._path))
-        if self._source.data is None:
-            raise PolicyError(f"{self._path}: the file is empty; to refuse everything, write `allow: []`")
-        document = self._top = self._source.validate(Document)
-        self._observe |= document.mode == "observe"
-        self._note(f"{self._observe} {document.model_dump_json(exclude_defaults=True)}")
-        default = self._profile(DEFAULT_PROFILE, document, (), None)
-        profiles = {DEFAULT_PROFILE: default}
-        for name, section in document.profiles.items():
-            profiles[name] = self._profile(name, section, ("profiles", name), default)
-        if self._allow_in not in profiles:
-            raise PolicyError(
-                f"the policy has no profile {self._allow_in!r}: {did_you_mean(self._allow_in, profiles)}"
-            )
-        sources = HostIndex(
-            (HostPattern(str(network), network), name)
-            for name, section in document.profiles.items()
-            for network in section.sources
-        )
-        terms = {id(terms): terms for profile in profiles.values() for terms in profile.terms}
-        policy = Policy(document, self._digest.hexdigest()[:16], profiles, sources, tuple(terms.values()))
+        """A fault in any included file is an error here."""
+        teams = Teams(self._path)
+        teams.begin(self.load_top(), self.included_profile)
+        for path, entry in teams.files().items():
+            self._before_reading(path)
+            teams.put(path, entry, teams.text_of(path, entry))
+        policy, faults = teams.join()
+        if faults:
+            raise PolicyError("\n".join(faults.values()))
+        require_profile(policy, self._allow_in)
         if not self._with_secrets:
             return policy
         values = SecretValues()
@@ -104,7 +108,43 @@ class Loader:
             values.set(secret.rule, read_secret(secret, self._path))
         return policy.holding(values.assign(policy))
 
-    def _profile(self, name: str, section: Permissions, at: Location, parent: Profile | None) -> Profile:
+    def load_top(self) -> Policy:
+        """Return the policy without the files that it includes."""
+        source = Source(self._text(self._path) if self._path else "{}", str(self._path))
+        if source.data is None:
+            raise PolicyError(f"{self._path}: the file is empty; to refuse everything, write `allow: []`")
+        self._source = self._top_source = source
+        document = self._top = source.validate(Document)
+        observe = self._observe or document.mode == "observe"
+        self._note(f"{observe} {document.model_dump_json(exclude_defaults=True)}")
+        default = self._profile(DEFAULT_PROFILE, document, (), None)
+        profiles = {DEFAULT_PROFILE: default}
+        for name, section in document.profiles.items():
+            profiles[name] = self._profile(name, section, ("profiles", name), default)
+        terms = {id(terms): terms for profile in profiles.values() for terms in profile.terms}
+        digest = self._digest.hexdigest()[:16]
+        return Policy(document, digest, {}, tuple(terms.values())).with_profiles(
+            profiles, document.profiles, digest
+        )
+
+    def included_profile(
+        self, source: Source, name: str, section: ProfileSection, entry: Include, top: Profile
+    ) -> Profile:
+        """Call this after `load_top`. The profile's secrets are those of its `include` entry."""
+        self._source = source
+        profile = self._profile(
+            name, section.model_copy(update={"secrets": entry.secrets}), ("profiles", name), top
+        )
+        at = "include", self._top.include.index(entry), "secrets"
+        places = (self._top_source.place((*at, index)) for index in range(len(entry.secrets)))
+        secrets = tuple(
+            replace(each, where=place) for each, place in zip(profile.secrets, places, strict=True)
+        )
+        return replace(profile, secrets=secrets)
+
+    def _profile(
+        self, name: str, section: Document | ProfileSection, at: Location, parent: Profile | None
+    ) -> Profile:
         limits = (parent.limits if parent else Limits()).overlaid(section.limits)
         prefix = f"{name}." if parent else ""
         presets = list(self._presets_of(name, section, at))
@@ -125,7 +165,7 @@ class Loader:
             budget=parent.budget.overlaid(section.budget) if parent and parent.budget else section.budget,
             secrets=tuple(secrets),
             terms=(*(parent.terms if parent else ()), *self._terms(section, at)),
-            observe=self._observe,
+            observe=self._observe or (section.mode or self._top.mode) == "observe",
             sandbox=self._sandbox(section, presets),
         )
 

@@ -41,10 +41,10 @@ class PolicyError(ExitgateError):
 class Source:
     """One parsed text. Scalars stay strings, so YAML never turns `no` or `012.0.0.1` into something else."""
 
-    def __init__(self, text: str, name: str, *, numbered: bool = True) -> None:
+    def __init__(self, text: str, name: str, *, numbered: bool = True, max_values: int = MAX_VALUES) -> None:
         self._name = name
         self._numbered = numbered
-        self._values = 0
+        self._values_left = max_values
         self._lines: dict[Location, int] = {}
         try:
             self._check_depth(text)
@@ -87,8 +87,8 @@ class Source:
 
     def _read(self, node: yaml.Node, location: Location) -> Any:
         self._lines.setdefault(location, node.start_mark.line + 1)
-        self._values += 1
-        if len(location) > MAX_DEPTH or self._values > MAX_VALUES:
+        self._values_left -= 1
+        if len(location) > MAX_DEPTH or self._values_left < 0:
             raise self.error(location[:1], "too large once its aliases are expanded")
         if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
             raise self.error(

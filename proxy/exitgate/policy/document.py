@@ -2,10 +2,12 @@
 
 import math
 import re
-from itertools import pairwise
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, GetJsonSchemaHandler, field_validator, model_validator
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
 
 from exitgate.policy.confinement import Confinement
 from exitgate.policy.fields import (
@@ -22,11 +24,15 @@ from exitgate.policy.fields import (
     Some,
     key_error,
 )
+from exitgate.policy.ownership import Claim, claims_of, conflicts
+from exitgate.policy.providers import FileName, Subject
 from exitgate.policy.rules import AllowRule, DenyRule, Limits, Scope
 
 VERSION = 1
 DEFAULT_PROFILE = "default"
 MIN_PLACEHOLDER_LENGTH = 4
+MAX_TEAM_CLAIMS = 1000
+"""Profiles, sources and subjects in one included file."""
 
 _ROUTING_HEADERS = ("host", "connection", "content-length", "transfer-encoding", "upgrade", "te")
 
@@ -110,6 +116,26 @@ class SecretRule(Section):
         return self.placeholder or f"exitgate-placeholder-{self.name}"
 
 
+def _check_secret_names(secrets: tuple[SecretRule, ...]) -> tuple[SecretRule, ...]:
+    seen = set()
+    for index, secret in enumerate(secrets):
+        if secret.name in seen:
+            raise key_error((index,), f"another secret is named {secret.name!r}: rename one")
+        seen.add(secret.name)
+    return secrets
+
+
+def _check_version(version: int) -> int:
+    if version != VERSION:
+        raise ValueError(f"this Exitgate reads version {VERSION}: write that, or upgrade Exitgate")
+    return version
+
+
+Secrets = Annotated[tuple[SecretRule, ...], AfterValidator(_check_secret_names)]
+Version = Annotated[int, AfterValidator(_check_version)]
+Mode = Annotated[Literal["enforce", "observe"], AnyCase]
+
+
 class Permissions(Section):
     """What the top of a policy and each of its profiles have in common."""
 
@@ -118,54 +144,93 @@ class Permissions(Section):
     deny: Many[DenyRule] = ()
     limits: Limits | None = None
     budget: Budget | None = None
-    secrets: tuple[SecretRule, ...] = ()
+    secrets: Secrets = ()
     private_terms_file: str | None = None
     sandbox: Confinement | None = None
 
-    @model_validator(mode="after")
-    def _check_secret_names(self) -> Self:
-        seen = set()
-        for index, secret in enumerate(self.secrets):
-            if secret.name in seen:
-                raise key_error(("secrets", index), f"another secret is named {secret.name!r}: rename one")
-            seen.add(secret.name)
-        return self
-
 
 class ProfileSection(Permissions):
-    """The permissions of clients that a grant or their address puts here."""
+    """The permissions of clients that a grant, their token's subject or their address puts here."""
 
     sources: Many[Range] = ()
+    subjects: Many[Subject] = ()
+    mode: Mode | None = Field(None, description="Default: the top level's.")
+
+
+class Include(Section):
+    """Files that add profiles, and the bounds on what they claim. `{team}` stands for a file's name."""
+
+    files: FileName
+    profiles: Many[Subject] | None = None
+    subjects: Many[Subject] | None = None
+    sources: Many[Range] | None = None
+    private_addresses: Many[Range] | None = None
+    secrets: Secrets = Field((), description="Each profile in the files gets these.")
+
+    @classmethod
+    def expand(cls, text: str) -> dict[str, Any]:
+        return {"files": text}
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        described = handler(schema)
+        handler.resolve_ref_schema(described)["type"] = ["object", "string"]
+        return described
 
 
 class Document(Permissions):
     """An Exitgate policy."""
 
-    version: int = VERSION
-    mode: Annotated[Literal["enforce", "observe"], AnyCase] = "enforce"
+    version: Version = VERSION
+    mode: Mode = "enforce"
     auth: Annotated[Literal["optional", "required"], AnyCase] | None = Field(
         None, description="Default: optional, but required once there are profiles."
     )
     profiles: dict[Name, ProfileSection] = Field(default_factory=dict)
-
-    @field_validator("version")
-    @classmethod
-    def _check_version(cls, version: int) -> int:
-        if version != VERSION:
-            raise ValueError(f"this Exitgate reads version {VERSION}: write that, or upgrade Exitgate")
-        return version
+    include: Many[Include] = ()
 
     @model_validator(mode="after")
-    def _check_profiles(self) -> Self:
-        if DEFAULT_PROFILE in self.profiles:
-            raise key_error(
-                ("profiles", DEFAULT_PROFILE), "the top of the policy has this name: choose another"
-            )
-        ranges = sorted(
-            (source.version, source, name) for name, each in self.profiles.items() for source in each.sources
-        )
-        for (_, first, owner), (_, second, name) in pairwise(ranges):
-            if second.network_address in first:
-                message = f"{second} overlaps {first} of profile {owner!r}: give each address one profile"
-                raise key_error(("profiles", name, "sources"), message)
+    def _check(self) -> Self:
+        _check_profiles(self.profiles)
         return self
+
+
+class TeamDocument(Section):
+    """An included file."""
+
+    version: Version = VERSION
+    profiles: dict[Name, ProfileSection]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_top_level_keys(cls, data: dict[str, Any]) -> dict[str, Any]:
+        for key in data:
+            if key in Document.model_fields and key not in cls.model_fields:
+                raise key_error(key, "an included file holds only `profiles`")
+        return data
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(claims_in(self.profiles)) > MAX_TEAM_CLAIMS:
+            raise ValueError(f"an included file has at most {MAX_TEAM_CLAIMS} profiles, sources and subjects")
+        _check_profiles(self.profiles)
+        return self
+
+
+def claims_in(profiles: Mapping[str, ProfileSection]) -> list[Claim]:
+    return [
+        claim for name, each in profiles.items() for claim in claims_of(name, each.sources, each.subjects)
+    ]
+
+
+def _check_profiles(profiles: Mapping[str, ProfileSection]) -> None:
+    if DEFAULT_PROFILE in profiles:
+        raise key_error(("profiles", DEFAULT_PROFILE), "the top of the policy has this name: choose another")
+    for (_, claim), (_, other) in conflicts((claim.profile, claim) for claim in claims_in(profiles)):
+        each = "address" if claim.kind == "sources" else "subject"
+        message = (
+            f"{claim.value} overlaps {other.value} of profile {other.profile!r}: give each {each} one profile"
+        )
+        raise key_error(("profiles", claim.profile, claim.kind), message)

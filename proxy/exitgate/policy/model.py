@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from exitgate.policy.confinement import Confinement
-from exitgate.policy.document import DEFAULT_PROFILE, Budget, Document, SecretRule
+from exitgate.policy.document import DEFAULT_PROFILE, Budget, Document, ProfileSection, SecretRule
+from exitgate.policy.globs import GlobIndex
 from exitgate.policy.index import HostIndex
 from exitgate.policy.names import Host, HostPattern
 from exitgate.policy.rules import AllowRule, DenyRule, Limits
@@ -90,10 +91,13 @@ class Policy:
     document: Document
     digest: str
     profiles: dict[str, Profile]
-    sources: HostIndex[str]
-    """The name of each address range's profile."""
     all_terms: tuple[Terms, ...]
     """Every profile's private terms. The log shows none of them, whoever sent one."""
+    sections: Mapping[str, ProfileSection] = field(default_factory=dict)
+    """The profiles as they were written, the included ones too. `document` is the top level's file alone."""
+    sources: HostIndex[str] = field(default=HostIndex(()))
+    """The name of each address range's profile."""
+    subjects: GlobIndex[str] = field(default=GlobIndex(()))
 
     @property
     def default(self) -> Profile:
@@ -102,6 +106,21 @@ class Policy:
     @property
     def secrets(self) -> list[Secret]:
         return [secret for profile in self.profiles.values() for secret in profile.secrets]
+
+    def with_profiles(
+        self, profiles: Mapping[str, Profile], sections: Mapping[str, ProfileSection], digest: str
+    ) -> Policy:
+        sections = {**self.sections, **sections}
+        sources = HostIndex(
+            (HostPattern(str(network), network), name)
+            for name, section in sections.items()
+            for network in section.sources
+        )
+        subjects = GlobIndex((glob, name) for name, section in sections.items() for glob in section.subjects)
+        profiles = {**self.profiles, **profiles}
+        return replace(
+            self, digest=digest, profiles=profiles, sections=sections, sources=sources, subjects=subjects
+        )
 
     def holding(self, held: Mapping[str, HeldSecrets]) -> Policy:
         """Return this policy with the values of its secrets."""
@@ -113,7 +132,8 @@ class Policy:
 
     @property
     def auth_required(self) -> bool:
-        return self.document.auth == "required" or (not self.document.auth and bool(self.document.profiles))
+        top = self.document
+        return top.auth == "required" or (not top.auth and bool(top.profiles or top.include))
 
     @property
     def converts_pages(self) -> bool:

@@ -1,0 +1,42 @@
+"""Which clients belong to which profile. No client may belong to two."""
+
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import Literal, NamedTuple
+
+from exitgate.policy.addresses import Network
+from exitgate.policy.globs import GlobIndex
+
+
+class Claim(NamedTuple):
+    """A profile's hold on the grants with its name, on a range of addresses or on a glob of subjects."""
+
+    profile: str
+    kind: Literal["name", "sources", "subjects"]
+    value: str | Network
+
+
+def claims_of(profile: str, sources: Iterable[Network], subjects: Iterable[str]) -> list[Claim]:
+    return [
+        Claim(profile, "name", profile),
+        *(Claim(profile, "sources", network) for network in sources),
+        *(Claim(profile, "subjects", glob) for glob in subjects),
+    ]
+
+
+def conflicts[T](held: Iterable[tuple[T, Claim]]) -> Iterator[tuple[tuple[T, Claim], tuple[T, Claim]]]:
+    """Yield the pairs of claims that one client could meet, where their holders differ."""
+    ranges: list[tuple[Network, tuple[T, Claim]]] = []
+    globs: list[tuple[str, tuple[T, Claim]]] = []
+    for entry in held:
+        _, kind, value = entry[1]
+        if isinstance(value, str):
+            globs.append((f"{kind} {value}", entry))
+        else:
+            ranges.append((value, entry))
+    yield from GlobIndex(globs).overlapping(itemgetter(0))
+    around: list[tuple[Network, tuple[T, Claim]]] = []
+    for network, entry in sorted(ranges, key=lambda each: (each[0].version, each[0])):
+        around = [each for each in around if network.network_address in each[0]]
+        yield from ((entry, wider) for _, wider in around if wider[0] != entry[0])
+        around.append((network, entry))
