@@ -14,3 +14,9 @@ def user(tmp_path, names, authority):
 def anyone(request, tmp_path, names, authority):
     need_namespaces()
     return User(tmp_path / "home", names, authority, root=request.param == "root")
+
+
+@pytest.fixture
+def user_or_root(tmp_path, names, authority):
+    need_namespaces()
+    return lambda who: User(tmp_path / "home", names, authority, root=who == "root")

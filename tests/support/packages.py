@@ -99,3 +99,18 @@ def npm_registry(base):
         ),
         "/greeting.tgz": Reply(tarball.getvalue()),
     }
+
+
+def maven_project(folder, url):
+    """Write a project whose parent is at `url`, which stands in for every repository. Return the routes."""
+    parent = "<groupId>acme</groupId><artifactId>parent</artifactId><version>1</version>"
+    project = "<project><modelVersion>4.0.0</modelVersion>{}<packaging>pom</packaging></project>"
+    (folder / "pom.xml").write_text(
+        project.format(f"<parent>{parent}</parent><artifactId>child</artifactId>")
+    )
+    (folder / "settings.xml").write_text(
+        "<settings><localRepository>repository</localRepository><mirrors>"
+        f"<mirror><id>mock</id><mirrorOf>*</mirrorOf><url>{url}</url></mirror></mirrors></settings>"
+    )
+    pom, path = project.format(parent).encode(), "/maven/acme/parent/1/parent-1.pom"
+    return {path: Reply(pom), f"{path}.sha1": Reply(hashlib.sha1(pom).hexdigest().encode())}

@@ -40,6 +40,12 @@ PresetOption = Annotated[
     list[str] | None,
     typer.Option("--preset", metavar="NAME", help="Add a preset, such as claude-code or codex."),
 ]
+PublishOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--publish", metavar="[HOST_PORT:]PORT", help="Open a server inside to the host's loopback."
+    ),
+]
 ClientOption = Annotated[
     str | None,
     typer.Option("--client", metavar="NAME", help="The run's name in the log.", show_default="run-RANDOM"),
@@ -62,6 +68,7 @@ def run(
     read: ReadOption = None,
     hide: HideOption = None,
     env: EnvOption = None,
+    publish: PublishOption = None,
     client: ClientOption = None,
     fail_on_refusal: FailOption = False,
     summary: SummaryOption = None,
@@ -75,6 +82,7 @@ def run(
     """Run one command whose only way out is the proxy, and exit with its status."""
     from exitgate.cli.run_report import open_summary, report
     from exitgate.sandbox.plan import Listed
+    from exitgate.sandbox.publish import open_published
     from exitgate.sandbox.session import run_command
 
     settings = options.gate_settings(policy, allow, state, dns, upstream_ca, upstream_proxy, store)
@@ -82,11 +90,16 @@ def run(
     options.log_to_stderr()
     if not (settings.policy or settings.allow or settings.presets):
         say("exitgate: nothing is allowed, so everything is refused. Give --allow HOST or --policy FILE.")
+    if publish and variables_only:
+        raise ExitgateError("--publish has nothing to open: with --variables-only, servers are on the host")
+    published = open_published(publish or ())
     with open_summary(summary) as file:
         listed = Listed(
             write or (), read or (), hide or (), env or (), summary if file and file.seekable() else None
         )
-        outcome = run_command(settings, command, isolated=not variables_only, listed=listed)
+        outcome = run_command(
+            settings, command, isolated=not variables_only, listed=listed, published=published
+        )
         clean = report(settings.state, outcome, file)
     _exit_as(outcome.status or int(fail_on_refusal and not clean))
 

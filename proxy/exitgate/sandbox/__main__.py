@@ -33,16 +33,19 @@ def main() -> None:
 
 def _isolate(line: Connection) -> Plan:
     """Return as process 1 of a finished sandbox."""
-    from exitgate.sandbox import isolation, mounts, paths
+    from exitgate.sandbox import isolation, mounts, paths, sockets
 
     try:
-        with isolation.enter() as listener, socket.socket(fileno=os.dup(line.fileno())) as carrier:
+        supplier, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with isolation.enter() as listener, theirs, socket.socket(fileno=os.dup(line.fileno())) as carrier:
             line.send(None)
-            socket.send_fds(carrier, [b"."], [listener.fileno()])
+            socket.send_fds(carrier, [b"."], [listener.fileno(), theirs.fileno()])
         if init := os.fork():
             line.close()
+            sockets.supply(supplier)
             os.waitpid(init, 0)
             os._exit(0)
+        supplier.close()
         plan: Plan = line.recv()
         plan.read_only.extend(paths.installation())
         was_writable = os.access(".", os.W_OK) and plan.lets_write(Path.cwd())
@@ -87,6 +90,8 @@ def _run(plan: Plan, line: Connection) -> None:
     except BaseException:
         command.kill()
         raise
+    finally:
+        signal.set_wakeup_fd(-1)  # An orphan may end after the socket is closed.
 
 
 def _reap(command: int, line: Connection) -> bool:

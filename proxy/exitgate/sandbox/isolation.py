@@ -44,6 +44,8 @@ def enter() -> socket.socket:
     kernel.unshare_as_same_user(os.CLONE_NEWNET | os.CLONE_NEWNS | os.CLONE_NEWPID | os.CLONE_NEWIPC)
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+    with suppress(OSError):  # With this, the command's servers can have the ports below 1024 too.
+        Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
     return socket.create_server(GATE, backlog=4096)
 
 

@@ -44,6 +44,9 @@ def arrange(plan: Plan) -> None:
     blanks = _make_blanks()
     _pin([*plan.hidden, *plan.read_only, *plan.pinned], blanks)
     public = {path.name: path.read_bytes() for path in plan.public}
+    roots = (
+        {path.name: path.read_bytes() for path in plan.nss_database.iterdir()} if plan.nss_database else {}
+    )
     # A link on the way to one of these may be missing from the layout.
     hidden, read_only = list(map(real, plan.hidden)), list(map(real, plan.read_only))
     if plan.layout:
@@ -52,6 +55,9 @@ def arrange(plan: Plan) -> None:
     for path in hidden:
         with suppress(*_OUT_OF_REACH):
             _cover(path, blanks)
+    _replace_files(plan.replaced)
+    if roots and "HOME" in plan.variables:
+        _replace_nss_database(Path(plan.variables["HOME"]), roots)
     _replace_run(
         [start, *(each.path for each in plan.layout)], public, plan.variables.get("XDG_RUNTIME_DIR", "")
     )
@@ -178,6 +184,29 @@ def _protect(paths: Iterable[Path]) -> None:
         except OSError as error:  # What is out of reach, or under a later mount, cannot be written either.
             if error.errno not in (errno.EACCES, errno.ENOENT, errno.EINVAL):
                 raise
+
+
+def _replace_files(files: Iterable[tuple[Path, bytes]]) -> None:
+    for path, content in files:
+        new = _fresh_folder() / path.name
+        new.write_bytes(content)
+        make_read_only(new.parent)
+        with suppress(FileNotFoundError):
+            link_itself = os.open(path, os.O_PATH | os.O_NOFOLLOW)  # It may lead into the old /run.
+            bind(new, PROC / f"self/fd/{link_itself}")
+            os.close(link_itself)
+
+
+def _replace_nss_database(home: Path, files: dict[str, bytes]) -> None:
+    """The user's own browser must never trust the gate's CA, so their database is covered and not changed."""
+    places = home / ".pki/nssdb", home / ".local/share/pki/nssdb"
+    place, new = next(filter(os.path.isdir, places), places[0]), _fresh_folder()
+    for name, content in files.items():
+        (new / name).write_bytes(content)
+    with suppress(OSError):  # The home folder is missing or read-only.
+        for folder in (place.parent, place):
+            folder.mkdir(0o700, exist_ok=True)
+        bind(new, place)
 
 
 def _replace_run(needed: Iterable[Path], public: dict[str, bytes], runtime_folder: str) -> None:

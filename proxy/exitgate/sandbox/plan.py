@@ -42,7 +42,8 @@ class Plan(NamedTuple):
     """The first message to the sandbox. Each later one is the number of a signal for the command.
 
     The sandbox answers with the command's wait status each time that it stops or ends, or with an
-    `ExitgateError`. Before all that, an isolated one sends None and then its listening socket.
+    `ExitgateError`. Before all that, an isolated one sends None and then two sockets: the gate's
+    listener, and the line for `sockets.request`.
     """
 
     command: list[str]
@@ -54,6 +55,10 @@ class Plan(NamedTuple):
     """If there is one, all that it does not name is read-only."""
     pinned: Sequence[Path] = ()
     """Further paths on the way to which nothing may be renamed or removed."""
+    replaced: Sequence[tuple[Path, bytes]] = ()
+    """Files of the system, and what the command finds in them."""
+    nss_database: Path | None = None
+    """A folder to copy to where Chromium looks for roots."""
 
     def lets_write(self, path: Path) -> bool:
         above = [each.access for each in self.layout if path.is_relative_to(each.path)]

@@ -18,13 +18,15 @@ from exitgate.launch.supervisor import Supervisor
 from exitgate.policy.confinement import Confinement
 from exitgate.policy.document import DEFAULT_PROFILE
 from exitgate.policy.model import Profile
+from exitgate.sandbox import nss
 from exitgate.sandbox.layout import Layout, matches
 from exitgate.sandbox.mounts import KEPT_IN_RUN, RUN
+from exitgate.sandbox.name_files import name_files
 from exitgate.sandbox.paths import SYSTEM_CODE, outside_sockets, real
 from exitgate.sandbox.placeholders import Placeholders
 from exitgate.sandbox.plan import PUBLIC_FOLDER, Listed, Plan
 from exitgate.sandbox.reloading import ProtectedFiles
-from exitgate.sandbox.variables import chosen_variables, command_variables, own_loopback
+from exitgate.sandbox.variables import chosen_variables, command_variables, isolated_variables
 from exitgate.text.printable import printable
 
 MAX_NAMED = 5
@@ -59,7 +61,15 @@ def prepare(
         *(Path(path) for path in (settings.upstream_ca, sys.argv[0], listed.output) if path),
     ]
     certificates = [state.ca_cert, state.ca_bundle, state.java_trust_store]
-    plan = Plan(command, {}, hidden, read_only, certificates)
+    plan = Plan(
+        command,
+        {},
+        hidden,
+        read_only,
+        certificates,
+        replaced=name_files(profile),
+        nss_database=nss.database(state),
+    )
     with ExitStack() as stack:
         layout = Layout(sections, os.environ) if profile.sandbox or listed.write or listed.read else None
         if layout:
@@ -71,7 +81,7 @@ def prepare(
         variables = command_variables(inherited, gate.policy, profile, gate.endpoint, PUBLIC_FOLDER)
         protected = stack.enter_context(closing(ProtectedFiles(sources, _writability(plan, layout))))
         gate.watch.vet = protected.check
-        yield plan._replace(variables=variables | own_loopback(profile))
+        yield plan._replace(variables=isolated_variables(variables, profile))
 
 
 @contextmanager

@@ -26,6 +26,8 @@ class Sandbox:
             )
             raise impossible("that needs Linux", advice)
         self.isolated = isolated
+        self.supplier: socket.socket | None = None
+        """The line for `sockets.request`, once `listener` has been called."""
         self._line, theirs = Pipe()
         with theirs:
             arguments = [str(theirs.fileno()), "isolated" if isolated else "unconfined"]
@@ -40,10 +42,14 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+        if self.supplier:
+            self.supplier.close()
 
     def close(self) -> None:
         """Return once nothing runs in the sandbox."""
         self._line.close()
+        if self.supplier:
+            self.supplier.shutdown(socket.SHUT_RDWR)  # Another thread may be using it.
         self._process.send_signal(signal.SIGCONT)
         self._process.wait()
 
@@ -53,7 +59,8 @@ class Sandbox:
             return None
         self._hear()
         with socket.socket(fileno=os.dup(self._line.fileno())) as carrier:
-            return socket.socket(fileno=socket.recv_fds(carrier, 1, 1)[1][0])
+            listener, self.supplier = (socket.socket(fileno=n) for n in socket.recv_fds(carrier, 1, 2)[1])
+        return listener
 
     def run(self, plan: Plan) -> int:
         """Return the command's exit status, or minus the signal that ended it. Needs the main thread."""

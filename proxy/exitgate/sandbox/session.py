@@ -1,9 +1,10 @@
 """One run: a private gate, a sandbox, and the command in it."""
 
 import secrets
+import socket
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -29,7 +30,14 @@ class Outcome(NamedTuple):
     policy: "Policy"
 
 
-def run_command(settings: Settings, command: Sequence[str], *, isolated: bool, listed: Listed) -> Outcome:
+def run_command(
+    settings: Settings,
+    command: Sequence[str],
+    *,
+    isolated: bool,
+    listed: Listed,
+    published: Mapping[socket.socket, int],
+) -> Outcome:
     """Unless it is named, each run is a client of its own, and shares no budget and no brief with another."""
     client, started = settings.client or f"run-{secrets.token_hex(6)}", time.time()
     with ExitStack() as stack:
@@ -40,12 +48,18 @@ def run_command(settings: Settings, command: Sequence[str], *, isolated: bool, l
         from exitgate.audit.filters import Filter
         from exitgate.launch.supervisor import Supervisor
         from exitgate.policy.document import DEFAULT_PROFILE
+        from exitgate.sandbox.capture import Capture
         from exitgate.sandbox.preparation import prepare
 
-        settings = replace(settings, client=client, profile=settings.profile or DEFAULT_PROFILE)
+        profile = settings.profile or DEFAULT_PROFILE
+        settings = replace(settings, client=client, profile=profile)
         # Without isolation the command could write the policy.
         gate = Supervisor(settings, listener, frozen=not isolated)
         with prepare(gate, list(command), listed, isolated=isolated, hidden=[crew.metrics_dir]) as plan:
+            if sandbox.supplier:
+                stack.enter_context(
+                    Capture(sandbox.supplier, lambda: gate.policy.profiles.get(profile), published)
+                )
             gate.start(crew)
             with gate:
                 _import_nothing_from_here()

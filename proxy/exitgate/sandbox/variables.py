@@ -13,7 +13,7 @@ from exitgate.config.settings import Endpoint
 from exitgate.config.state import State
 from exitgate.policy.model import Policy, Profile
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
+LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 # The gate's options can hold passwords, and another proxy setting could take precedence over the gate.
 _WITHHELD = re.compile(r"EXITGATE_.*|(npm_config_|pip_|yarn_|cargo_)?(\w{3,5}_|no)?proxy", re.IGNORECASE)
@@ -69,6 +69,14 @@ def command_variables(
     if java := variables.get("JAVA_TOOL_OPTIONS"):
         ours["JAVA_TOOL_OPTIONS"] = f"{java} {ours['JAVA_TOOL_OPTIONS']}"
     return variables | ours | git_variables(profile.secrets, variables)
+
+
+def isolated_variables(variables: Mapping[str, str], profile: Profile) -> dict[str, str]:
+    """Root's tar gives files their stored owners, and the sandbox has only one user."""
+    added = own_loopback(profile)
+    if os.geteuid() == 0:
+        added["TAR_OPTIONS"] = f"--no-same-owner {variables.get('TAR_OPTIONS', '')}".strip()
+    return {**variables, **added}
 
 
 def own_loopback(profile: Profile) -> dict[str, str]:
