@@ -48,6 +48,7 @@ class _Tally:
     decisions: Counter[str] = field(default_factory=Counter)
     codes: Counter[str] = field(default_factory=Counter)
     hosts: Counter[str] = field(default_factory=Counter)
+    refusals: dict[str, Counter[str]] = field(default_factory=dict)  # hosts, by code
 
 
 class Summaries:
@@ -63,7 +64,10 @@ class Summaries:
         if entry.code:
             tally.codes[str(entry.code)] += 1
         host = clip(entry.host or OTHERS, MAX_NAME)
-        tally.hosts[host if host in tally.hosts or len(tally.hosts) < MAX_HOSTS else OTHERS] += 1
+        host = host if host in tally.hosts or len(tally.hosts) < MAX_HOSTS else OTHERS
+        tally.hosts[host] += 1
+        if entry.code and entry.verdict == "deny":
+            tally.refusals.setdefault(str(entry.code), Counter())[host] += 1
 
     def take(self) -> list[Record]:
         tallies, self._tallies = self._tallies, {}
@@ -76,6 +80,7 @@ class Summaries:
                 "decisions": dict(tally.decisions),
                 "codes": dict(tally.codes),
                 "hosts": dict(tally.hosts.most_common()),
+                "refusals": {code: dict(hosts.most_common()) for code, hosts in tally.refusals.items()},
             }
             for client, tally in tallies.items()
         ]

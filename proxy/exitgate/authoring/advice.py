@@ -5,23 +5,19 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from exitgate.audit.records import Record
-from exitgate.authoring.logged import by_a_deny_rule, by_the_rules, request_of
-from exitgate.authoring.spelling import Fields, origin_fields, spell
-from exitgate.config.load import parse_rule
-from exitgate.errors import ExitgateError
+from exitgate.authoring.logged import address_of, by_a_deny_rule, by_the_rules, request_of
+from exitgate.authoring.proposal import propose
+from exitgate.authoring.spelling import spell
+from exitgate.config.load import load_policy
 from exitgate.policy.addresses import Address, Reach, reach
 from exitgate.policy.codes import Code
-from exitgate.policy.decide import Request, decide
 from exitgate.policy.model import Policy
-from exitgate.policy.paths import query_names
-from exitgate.policy.rules import AllowRule
+from exitgate.policy.names import Host
+from exitgate.policy.narrow import origin_fields, warning
 from exitgate.policy.target import Target
 
-MAX_ITEMS = 5
-# SSH, mail, LDAP, SQL Server, Oracle, MySQL, PostgreSQL, AMQP, Redis, Kafka, git and MongoDB.
-_NOT_HTTP = frozenset({22, 465, 587, 993, 636, 1433, 1521, 3306, 5432, 5671, 5672, 6379, 9092, 9418, 27017})
+_LOCAL_SUFFIXES = (".internal", ".local", ".localhost")
 _NOTES: dict[str, str] = {
-    Code.BLOCKED_ADDRESS: "Leads to an address that is not public. No rule is proposed for that.",
     Code.HOST_MISMATCH: "The client named two different hosts. No rule admits that.",
     Code.REDIRECT_NOT_ALLOWED: "Redirected from https to http, or to no valid URL.",
     Code.OUT_OF_SCOPE: "Outside the client's grant. It needs a wider grant, not a rule.",
@@ -31,37 +27,86 @@ _NOTES: dict[str, str] = {
     Code.RESPONSE_TOO_LARGE: "Over the cap on downloads, which is `response_bytes` under `limits`.",
     Code.PRIVATE_TERM: "The request held a private term.",
     Code.SECRET_MISUSE: "The request held a credential that does not belong there.",
+    Code.CREDENTIAL_LEAK: "The request held what looks like a credential.",
+    Code.URL_NOT_LINKED: "No page had given the client this URL.",
+    Code.READ_UNTRUSTED: "The client had read something untrusted. `exitgate untrusted` says what.",
+    Code.APPROVAL_DENIED: "A person rejected it.",
 }
 
 
 class Advice(NamedTuple):
-    """`rule` is an item for the profile's `allow` list."""
+    """`rules` go first in the profile's `allow` list. `note` says what else they admit, and what not."""
 
-    rule: str | None = None
+    rules: tuple[str, ...] = ()
     note: str | None = None
 
 
 def advise(group: Sequence[Record], policy: Policy | None) -> Advice:
     """`group` holds refusals with one host, port, code and profile, newest first."""
+    denied = next((record["rule"] for record in group if by_a_deny_rule(record)), None)
+    if not (others := [record for record in group if not by_a_deny_rule(record)]):
+        return Advice(note=f"Refused by {denied}. A deny rule always wins.")
+    rules, note = _advise(others, policy)
+    return Advice(rules, _joined(note, denied and f"Some were refused by {denied}. A deny rule always wins."))
+
+
+def _joined(*notes: str | None) -> str | None:
+    return " ".join(filter(None, notes)) or None
+
+
+def _advise(group: Sequence[Record], policy: Policy | None) -> Advice:
     newest = group[0]
-    if not by_the_rules(newest):
+    if not by_the_rules(newest) and newest["code"] != Code.BLOCKED_ADDRESS:
         return Advice(note=_NOTES.get(newest["code"], "Not a matter for the allowlist."))
-    if by_a_deny_rule(newest):
-        return Advice(note=f"Refused by {newest['rule']}. A deny rule always wins.")
     try:
-        requests = [request_of(record) for record in group[:200]]
-        profile = policy.profiles.get(newest["profile"]) if policy else None
-        if profile and all(decide(profile, request).decision == "allow" for request in requests):
-            return Advice(note="The allowlist admits this destination now.")
-        address = requests[0].target.host.address
-        if address is not None and reach(address) is not Reach.PUBLIC:
-            return Advice(note=_NOTES[Code.BLOCKED_ADDRESS])
-        rule = spell(_fields(requests, newest["code"]))
-        parse_rule(rule, AllowRule)
-    except (ValueError, ExitgateError):
+        host = request_of(newest).target.host
+    except ValueError:
         return Advice(note="No simple rule describes these requests.")
-    blind = any(request.method == "CONNECT" for request in requests)
-    return Advice(rule, "Refused before its method was seen, so this admits every method." if blind else None)
+    address, unlisted = address_of(newest), newest["code"] == Code.HOST_NOT_ALLOWED
+    if newest["code"] == Code.BLOCKED_ADDRESS or (unlisted and sounds_local(host)):
+        return Advice(note=_closed_address(host, address, unlisted))
+    profile = (policy.profiles.get(newest["profile"]) if policy else None) or load_policy(None).default
+    rules, more, undescribed = propose(group, profile)
+    closed = _is_loopback(host) or (address is not None and reach(address) is not Reach.PUBLIC)
+    if closed and not all("private_addresses" in rule for rule in rules):
+        return Advice(note=_closed_address(host, address, unlisted))
+    notes = [warning(rules), _own_loopback(host) if rules and _is_loopback(host) else None]
+    if rules and any(record["method"] == "CONNECT" for record in group):
+        notes.insert(0, "Refused before any request was seen.")
+    if more:
+        notes.append(f"That is for some requests, and {more} more are proposed once it is in place.")
+    if undescribed:
+        notes.append(f"No simple rule describes {f'{undescribed} of ' if rules else ''}these requests.")
+    elif not rules:
+        notes.append("The allowlist admits this destination now.")
+    return Advice(tuple(map(spell, rules)), _joined(*notes))
+
+
+def sounds_local(host: Host) -> bool:
+    """A refused name was never looked up, so its spelling is all that shows where it leads."""
+    return host.address is None and ("." not in host.name or host.name.endswith(_LOCAL_SUFFIXES))
+
+
+def _is_loopback(host: Host) -> bool:
+    return host.address.is_loopback if host.address else f".{host.name}".endswith(".localhost")
+
+
+def _own_loopback(host: Host) -> str:
+    other = "localhost" if host.name == "127.0.0.1" else "127.0.0.1"
+    return f"Through the gate that is the gate's machine: for a server in the sandbox, use {other}."
+
+
+def _closed_address(host: Host, address: Address | None, unlisted: bool) -> str:
+    """No rule is offered, since an agent that is fooled asks for just such an address."""
+    needs = "If you trust it, it needs a rule with its port and `private_addresses: {}`."
+    if _is_loopback(host):
+        listed = spell([str(address or "127.0.0.1")])
+        return f"{host} is not public. {needs.format(listed)} {_own_loopback(host)}"
+    if address is None and unlisted:
+        return f"The name sounds like one that is not public. {needs.format('[ITS ADDRESS]')}"
+    if address is None or reach(address) is not Reach.PRIVATE:
+        return "Leads to an address that is not public: the gate's own, or one that no rule can open."
+    return f"{address} is not public. {needs.format(spell([str(address)]))}"
 
 
 def allow_option(target: Target, addresses: Iterable[Address] = (), **settings: object) -> str | None:
@@ -72,25 +117,3 @@ def allow_option(target: Target, addresses: Iterable[Address] = (), **settings: 
     if private := sorted(address for address, kind in kinds.items() if kind is Reach.PRIVATE):
         settings["private_addresses"] = private
     return f"--allow {shlex.quote(spell(origin_fields(target) | settings))}"
-
-
-def _fields(requests: Sequence[Request], code: str) -> Fields:
-    target = requests[0].target
-    if target.port in _NOT_HTTP and all(request.method == "CONNECT" for request in requests):
-        return {"host": target.host.name, "ports": [target.port], "tcp": True}
-    fields = origin_fields(target)
-    fields["schemes"] = sorted({request.target.scheme for request in requests})
-    methods = {request.method for request in requests}
-    if "CONNECT" not in methods:  # a refused CONNECT never showed what it would carry
-        fields["methods"] = sorted(methods)[:MAX_ITEMS]
-    if any(request.websocket for request in requests):
-        fields["websocket"] = True
-    # A host that already has a rule is limited on purpose, so a second rule adds only these paths.
-    if code in (Code.METHOD_NOT_ALLOWED, Code.PATH_NOT_ALLOWED, Code.QUERY_NOT_ALLOWED):
-        paths = sorted({request.target.path for request in requests})[:MAX_ITEMS]
-        if any("*" in path for path in paths):
-            raise ValueError("a rule would read the client's * as a wildcard")
-        fields["paths"] = paths
-    if code == Code.QUERY_NOT_ALLOWED:
-        fields["query"] = sorted({name for r in requests for name in query_names(r.target.query)})[:20]
-    return fields

@@ -2,10 +2,13 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from ipaddress import ip_address
 
 from exitgate.audit.masking import MASK
 from exitgate.audit.records import Record
+from exitgate.audit.stats import summarised_decisions
+from exitgate.audit.throttle import OTHERS
 from exitgate.policy.addresses import Address
 from exitgate.policy.codes import Code
 from exitgate.policy.decide import Request
@@ -48,7 +51,10 @@ def address_of(record: Record) -> Address | None:
 
 
 def refused_hop(record: Record) -> Record | None:
-    """The record that the next request would have had, if this one's redirect was refused."""
+    """The record that the next request would have had, if this one's redirect was refused.
+
+    It has the key `hop`, and its URL lacks the query, which the log does not have.
+    """
     said = _REDIRECT.search(record["detail"] or "") if record["code"] == Code.REDIRECT_NOT_ALLOWED else None
     if not said:
         return None
@@ -57,8 +63,21 @@ def refused_hop(record: Record) -> Record | None:
     except ValueError:
         return None
     asked = {"method": said[2], "url": said[3], "host": target.host.name, "port": target.port, "kind": "http"}
-    outcome = {"code": said[1], "decision": "deny", "address": None, "detail": None}
+    outcome = {"code": said[1], "decision": "deny", "address": None, "detail": None, "hop": True}
     return record | asked | outcome | {"bytes_up": 0, "bytes_down": 0, "redirected_from": record["url"]}
+
+
+def split_summary(event: Record) -> Iterator[Record]:
+    """Split a `requests_summarised` event into one for each refused host and code, and one for the rest."""
+    rest = summarised_decisions(event)
+    common = {name: event.get(name) for name in ("event", "time", "client")}
+    for code, hosts in event.get("refusals", {}).items():
+        for host, count in hosts.items():
+            rest["deny"] -= count
+            refusal = {"host": None if host == OTHERS else host, "code": code, "decision": "deny"}
+            yield common | refusal | {"decisions": {"deny": count}}
+    for decision, count in (+rest).items():
+        yield common | {"host": None, "code": None, "decision": decision, "decisions": {decision: count}}
 
 
 def by_the_rules(record: Record) -> bool:

@@ -5,13 +5,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from exitgate.policy.target import DEFAULT_PORTS, Target
 from exitgate.text.printable import printable
 
 type Fields = dict[str, Any]
 
 _BARE = re.compile(r"(?!(?:null|true|false|yes|no|on|off)$)[a-z/][\w./*-]*", re.ASCII | re.IGNORECASE)
-_RULE_LISTS = ("allow", "deny", "secrets")
+_RULE_LISTS = ("allow", "ask", "deny", "secrets")
 
 
 class Remarked(NamedTuple):
@@ -21,18 +20,10 @@ class Remarked(NamedTuple):
     remark: str
 
 
-def origin_fields(target: Target) -> Fields:
-    """The part of a rule that names one scheme, host and port."""
-    fields: Fields = {"host": target.host.name, "schemes": [target.scheme]}
-    if target.port != DEFAULT_PORTS[target.scheme]:
-        fields["ports"] = [target.port]
-    return fields
-
-
 def spell(value: object) -> str:
     """Flow-style YAML. Whatever a client chose is quoted unless it is plainly a word."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {spell(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{spell(key)}: {spell(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(spell, value)) + "]"
     return value if isinstance(value, str) and _BARE.fullmatch(value) else json.dumps(value)

@@ -1,8 +1,9 @@
 """Turns logged traffic into the policy that admits it.
 
-Reading is allowed on the whole host, since tomorrow's downloads have other paths. Everything else is
-allowed only below the paths where it was seen. No host becomes a wildcard, and no address that is not
-public is excepted unless a rule of the given policy already excepts it.
+On a new host, reading is allowed everywhere, since tomorrow's downloads have other paths. Everything else is
+allowed only below the paths where it was seen. A host that the given policy limits keeps its settings, and
+gains only what was asked. No host becomes a wildcard, and no address that is not public is excepted unless a
+rule of the given policy already excepts it.
 """
 
 import contextlib
@@ -12,24 +13,29 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from exitgate.audit.records import Record
-from exitgate.authoring.advice import advise, allow_option
+from exitgate.authoring.advice import advise, allow_option, sounds_local
 from exitgate.authoring.logged import address_of, by_a_deny_rule, by_the_rules, refused_hop, request_of
 from exitgate.authoring.prefixes import Prefixes
-from exitgate.authoring.spelling import Fields, Remarked, origin_fields, spell
+from exitgate.authoring.proposal import likeness, propose
+from exitgate.authoring.spelling import Remarked, spell
 from exitgate.config.load import parse_rule
 from exitgate.errors import ExitgateError
 from exitgate.policy.addresses import Address, Reach, reach
 from exitgate.policy.codes import Code
-from exitgate.policy.decide import Request, rehearse, tunnels
+from exitgate.policy.decide import Request, miss, rehearse, tunnels
 from exitgate.policy.document import DEFAULT_PROFILE, VERSION
 from exitgate.policy.model import Allow, Policy, Profile
 from exitgate.policy.names import Host
-from exitgate.policy.rules import AllowRule, Scope
+from exitgate.policy.narrow import Fields, origin_fields, strictest, warning
+from exitgate.policy.rules import AllowRule
 from exitgate.policy.target import INTERNAL_HOST, Target
 
 MAX_ORIGINS = 100_000
+MAX_ADDED = 200
+"""How many paths are added to one origin that the given policy limits."""
 
-_LOCAL_SUFFIXES = (".internal", ".local", ".localhost")
+_ORIGIN = ("host", "schemes", "ports")
+_REFUSED = "Refused so far{}. Keep this only if you trust the client that asked."
 _WEBSOCKET, _GET_WITH_BODY = "websocket", "body"  # Kept beside the methods, which are in upper case.
 
 type LookUp = Callable[[Host], Sequence[Address]]
@@ -49,7 +55,8 @@ class _Key(NamedTuple):
     unlisted: bool
     origin: str
     profile: str
-    rule: str = ""
+    position: int = -1
+    """Of the given rule that admitted them, since the first rule that matches decides."""
 
 
 @dataclass(slots=True)
@@ -79,7 +86,10 @@ class _Use:
             )
             return
         for scope in [{}] if self.kept.get("tls") == "tunnel" else self._scopes():
-            yield Remarked(origin_fields(self.origin) | scope | self.kept, self.remark)
+            rule = origin_fields(self.origin) | scope | self.kept
+            writes = scope and not {"GET", "HEAD"}.issuperset(scope.get("methods", ["any"]))
+            wide = "This admits every path." if writes and "paths" not in rule else ""
+            yield Remarked(rule, f"{self.remark} {wide}".strip())
 
     def _scopes(self) -> Iterator[Fields]:
         methods: dict[tuple[str, ...], list[str]] = defaultdict(list)
@@ -110,6 +120,10 @@ class _Traffic:
         self._look_up = look_up
         self._observing = {name: replace(each, observe=True) for name, each in given.profiles.items()}
         self._uses: dict[_Key, _Use] = {}
+        self._beyond: dict[_Key, dict[object, Record]] = {}  # requests that a given host's rules miss
+        self._positions = {
+            id(allow): n for each in given.profiles.values() for n, allow in enumerate(each.allow)
+        }
         self._profiles: set[str] = set()
         self._applied: set[str] = set()
         self._hosts: set[str] = set()
@@ -139,7 +153,7 @@ class _Traffic:
             self.read(hop)
         else:
             self._read_request(record, request)
-        if len(self._uses) + len(self._left_out) > MAX_ORIGINS:
+        if len(self._uses) + len(self._beyond) + len(self._left_out) > MAX_ORIGINS:
             raise ExitgateError(f"the log names over {MAX_ORIGINS} origins: choose by --client or --since")
 
     def _read_event(self, event: Record) -> None:
@@ -159,7 +173,7 @@ class _Traffic:
                 self._closed(target, address)
             else:
                 self._leave_out(target, f"{record['code']}. {advise([record], None).note}")
-        elif refused and (self._look_up or _sounds_local(target.host)):
+        elif refused and (self._look_up or sounds_local(target.host)):
             self._closed(target, address)
         elif record["kind"] == "connect" and not refused:
             self._silent[target.host.name] = target
@@ -181,11 +195,15 @@ class _Traffic:
         self._applied.add(allow.label if allow else "")
         if allow and listed and allow.label.startswith("preset "):
             return
-        key = _Key(
-            target.host.name, refused, not listed, target.origin, profile, allow.label if allow else ""
-        )
+        key = _Key(target.host.name, refused, not listed, target.origin, profile)
+        if not listed and self._observer(profile).allow.about(target.host):
+            distinct = self._beyond.setdefault(key, {})
+            if len(distinct) < 10 * MAX_ADDED:
+                distinct[likeness(record)] = record
+            return
+        key = key._replace(position=self._positions.get(id(allow), -1))
         if key not in self._uses:
-            self._uses[key] = _Use(target, _kept(allow, target, listed))
+            self._uses[key] = _Use(target, _kept(allow, target))
         use = self._uses[key]
         if record["kind"] == "tunnel" and not refused and not (allow and allow.where):
             use.kept["tls"] = "tunnel"
@@ -193,7 +211,7 @@ class _Traffic:
             use.kept["tcp"] = True
         if refused:
             blind = " before its method was seen" if request.method == "CONNECT" else ""
-            use.remark = f"Refused so far{blind}. Keep this only if you trust the client that asked."
+            use.remark = _REFUSED.format(blind)
         use.add(request)
 
     def _closed(self, target: Target, address: Address | None) -> None:
@@ -216,9 +234,13 @@ class _Traffic:
     def suggestion(self) -> Suggestion:
         self._add_redirect_targets()
         rules: dict[str, dict[str, Remarked]] = {name: {} for name in sorted(self._profiles)}
-        for key, use in sorted(self._uses.items()):
-            if not (use.remark and key.host in self._blocked):
-                for remarked in filter(self._loads, use.rules()):
+        found = [(key, self._rules_for(key, use)) for key, use in sorted(self._uses.items())]
+        found += [(key, self._added(key, records)) for key, records in sorted(self._beyond.items())]
+        for key, made in found:
+            if not (
+                key.host in self._blocked and (key.refused or (key.profile, key.origin) not in self._visited)
+            ):
+                for remarked in filter(self._loads, made):
                     rules[key.profile].setdefault(spell(remarked.rule), remarked)
         allows = {name: list(found.values()) for name, found in rules.items()}
         document = self._given.document.model_dump(mode="json", exclude_unset=True, exclude={"mode"})
@@ -230,6 +252,28 @@ class _Traffic:
             document.setdefault("profiles", {}).setdefault(name, {})["allow"] = allow
         return Suggestion(document, list(self._notes()), self._requests)
 
+    def _rules_for(self, key: _Key, use: _Use) -> Iterator[Remarked]:
+        """An earlier rule's settings go on holding for its requests, whether or not the log has any."""
+        connect = Request(use.origin, "CONNECT")
+        about = self._observer(key.profile).allow.about(use.origin.host)
+        up_to_used = [allow for allow in about if self._positions[id(allow)] <= key.position]
+        for index, allow in enumerate(up_to_used, 1):
+            stricter = any(_adds_protection(allow, later, connect) for later in up_to_used[index:])
+            if stricter and not miss(allow.rule, connect):
+                self._applied.add(allow.label)
+                fields = {name: value for name, value in allow.rule.spelled().items() if name not in _ORIGIN}
+                yield Remarked(origin_fields(use.origin) | fields, f"Kept for its settings: {allow.label}")
+        yield from use.rules()
+
+    def _added(self, key: _Key, records: dict[object, Record]) -> Iterator[Remarked]:
+        rules, more, undescribed = propose(records.values(), self._observer(key.profile), MAX_ADDED)
+        if more or undescribed:
+            why = "come after as many as are proposed at once" if more else "no rule can describe"
+            self._left_out.setdefault(key.origin, f"{more + undescribed} or more of them, which {why}.")
+        for rule in rules:
+            remarks = (_REFUSED.format("") if key.refused else None, warning([rule]))
+            yield Remarked(rule, " ".join(filter(None, remarks)))
+
     def _add_redirect_targets(self) -> None:
         """A redirect is refused unless its target is allowed, even if the client never goes there."""
         for profile, target in self._pointed_at:
@@ -239,8 +283,9 @@ class _Traffic:
             allow = rehearse(self._observer(profile), Request(target)).allow
             self._applied.add(allow.label if allow else "")
             if not (allow and allow.label.startswith("preset ")):
-                use = _Use(target, _kept(allow, target, listed=False), "A redirect points here.", reads=True)
-                self._uses[_Key(target.host.name, False, True, target.origin, profile)] = use
+                use = _Use(target, _kept(allow, target), "A redirect points here.", reads=True)
+                position = self._positions.get(id(allow), -1)
+                self._uses[_Key(target.host.name, False, True, target.origin, profile, position)] = use
 
     def _observer(self, profile: str) -> Profile:
         return self._observing.get(profile, self._observing[DEFAULT_PROFILE])
@@ -272,20 +317,20 @@ class _Traffic:
                     yield f"Left out {allow.label}: it admitted no request."
 
 
-def _kept(allow: Allow | None, target: Target, listed: bool) -> Fields:
-    """A given rule's settings, and its limits on paths and queries if the request kept to them."""
+def _adds_protection(allow: Allow, other: Allow, request: Request) -> bool:
+    both, alone = strictest([other, allow], request), strictest([other], request)
+    return any(value != alone.get(key) for key, value in both.items() if key != "private_addresses")
+
+
+def _kept(allow: Allow | None, target: Target) -> Fields:
+    """A given rule's settings, and its limits on paths and queries."""
     if allow is None or not allow.where:
         return {}
     kept = {
         key: value
         for key, value in allow.rule.spelled().items()
-        if key not in Scope.model_fields or (listed and key in ("paths", "query"))
+        if key not in (*_ORIGIN, "methods", "websocket")
     }
     if target.scheme != "https" or not tunnels(allow, target):
         kept.pop("tls", None)
     return kept
-
-
-def _sounds_local(host: Host) -> bool:
-    """A refused name was never looked up, so its spelling is all that shows where it leads."""
-    return host.address is None and ("." not in host.name or host.name.endswith(_LOCAL_SUFFIXES))

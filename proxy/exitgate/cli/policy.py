@@ -201,6 +201,8 @@ def _records(
 def _show(suggestion: "Suggestion", if_empty: str) -> None:
     from exitgate.authoring.spelling import spell_policy
 
+    if suggestion.requests:
+        print("# A rule admits all that is below its paths, and without `paths` the whole host.")
     print(spell_policy(suggestion.document), end="", flush=True)
     for note in suggestion.notes if suggestion.requests else [if_empty]:
         say(note)

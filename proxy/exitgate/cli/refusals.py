@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 from exitgate.audit.records import Record
 from exitgate.authoring.advice import advise
-from exitgate.authoring.logged import by_the_rules, refused_hop
+from exitgate.authoring.logged import by_the_rules, refused_hop, request_of, split_summary
+from exitgate.authoring.proposal import likeness, only_reads
 from exitgate.policy.codes import Code
 from exitgate.policy.model import Policy
 from exitgate.policy.target import DEFAULT_PORTS
@@ -15,7 +16,7 @@ from exitgate.text.printable import printable
 
 MAX_SHOWN = 8
 MAX_GROUPS = 1000
-MAX_EXAMPLES = 50
+MAX_EXAMPLES = 500
 
 type _Key = tuple[str | None, int | None, str]
 
@@ -28,24 +29,30 @@ def summary(records: Iterable[Record], policy: Policy, client: str) -> list[str]
     """Return no line for a run in which nothing was refused."""
     total = 0
     counts: Counter[_Key] = Counter()
-    examples: dict[_Key, list[Record]] = {}
+    examples: dict[_Key, dict[object, Record]] = {}
+    only_counted: Counter[tuple[str | None, str]] = Counter()
     for record in records:
         if "event" in record:  # Refusals beyond the log's rate have only a count.
             total += sum(record.get("codes", {}).values())
+            for part in split_summary(record):
+                only_counted[part["host"], part["code"]] += part["decisions"].get("deny", 0)
         elif record["code"]:
             total += 1
             refused = refused_hop(record) or record  # For a redirect, it is the next hop that needs a rule.
             key = (refused["host"], refused["port"], refused["code"])
             if key in counts or len(counts) < MAX_GROUPS:
                 counts[key] += 1
-                if counts[key] <= MAX_EXAMPLES:
-                    examples.setdefault(key, []).append(refused)
+                if len(distinct := examples.setdefault(key, {})) < MAX_EXAMPLES:
+                    distinct.setdefault((likeness(refused), refused["rule"]), refused)
+    for key, _ in counts.most_common():
+        counts[key] += only_counted.pop((key[0], key[2]), 0)
     if not total:
         return []
     verb = "refused or would have refused" if policy.default.observe else "refused"
     lines = [f"exitgate: {verb} {total} request{'' if total == 1 else 's'}"]
     for key, count in counts.most_common(MAX_SHOWN):
-        lines += [f"  {_heading(examples[key][0], count)}", f"    {_remedy(examples[key], policy)}"]
+        group = list(examples[key].values())
+        lines += [f"  {_heading(group[0], count)}", *(f"    {line}" for line in _remedy(group, policy))]
     if len(counts) > MAX_SHOWN or total > counts.total():
         lines.append(f"  For the rest: exitgate log --client {client}")
     return lines
@@ -61,13 +68,29 @@ def _heading(record: Record, count: int) -> str:
     return f"{host} ({', '.join(notes)})"
 
 
-def _remedy(group: list[Record], policy: Policy) -> str:
+def _remedy(group: list[Record], policy: Policy) -> list[str]:
     advice, first = advise(group, policy), group[0]
     if first["code"] in _BY_A_GUARD:
         rules = "; ".join(sorted({record["rule"] for record in group})[:MAX_SHOWN])
-        return printable(f"{first['detail']} ({rules})", 400)
-    if advice.rule is None:
-        return printable((None if by_the_rules(first) else first["detail"]) or advice.note or "", 300)
+        return [printable(f"{first['detail']} ({rules})", 400)]
+    if not advice.rules:
+        advised = by_the_rules(first) or first["code"] == Code.BLOCKED_ADDRESS
+        return [printable((None if advised else first["detail"]) or advice.note or "", 400)]
+    if _host_is_enough(group):
+        return [f"to admit: --allow {first['host']}"]
+    options = " ".join(f"--allow {printable(shlex.quote(rule))}" for rule in advice.rules)
+    cut = f"Only {MAX_EXAMPLES} different requests were looked at." if len(group) == MAX_EXAMPLES else None
+    return [*filter(None, (advice.note, cut)), f"to admit: {options}"]
+
+
+def _host_is_enough(group: list[Record]) -> bool:
+    """True for a new host on its usual port, of which nothing is known but that the client would read it."""
+    first = group[0]
     usual = first["port"] == DEFAULT_PORTS["http" if first["url"].startswith("http:") else "https"]
-    short = first["code"] == Code.HOST_NOT_ALLOWED and usual and _PLAIN_NAME.fullmatch(first["host"])
-    return f"to admit: --allow {printable(shlex.quote(first['host'] if short else advice.rule))}"
+    reads = all(record["method"] == "CONNECT" or only_reads(request_of(record)) for record in group)
+    return (
+        first["code"] == Code.HOST_NOT_ALLOWED
+        and usual
+        and reads
+        and bool(_PLAIN_NAME.fullmatch(first["host"]))
+    )
