@@ -108,7 +108,7 @@ def test_who_may_see_the_page(bound_to, token, headers, status):
     assert (refusal and refusal.status) == status
 
 
-@pytest.mark.parametrize("route", ["overview", "store", "request"])
+@pytest.mark.parametrize("route", ["overview", "older", "store", "request", "approvals"])
 def test_every_data_route_is_guarded(tmp_path, route):
     ui = Ui(State(tmp_path), None)
     with admin_port(ui=ui) as url:

@@ -1,11 +1,12 @@
 import asyncio
 import json
-import shutil
+import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from exitgate.admin import recent
 from exitgate.admin.ui import Ui
@@ -15,9 +16,10 @@ from exitgate.config.state import State
 from exitgate.policy.budget import counter_key
 from exitgate.policy.decide import Request, decide
 from exitgate.policy.target import Target
-from exitgate.store import open_captures, open_ledger
+from exitgate.store import open_captures, open_ledger, open_reads
 from exitgate.store.captures import Capture
 from exitgate.store.ledger import Charge
+from exitgate.store.reads import Mark
 from tests.support.audit import HOSTILE, KEY, admin_port, allowed, entry, refused
 
 POLICY = """
@@ -133,6 +135,46 @@ def test_a_host_that_was_added_since_is_marked(ui, log):
     assert "now" in ask(ui, "overview")["refused"][0]["note"]
 
 
+def test_refusals_that_were_only_counted_are_in_their_hosts_count(ui, log):
+    for _ in range(1500):
+        refused(log)
+    for _ in range(30):
+        refused(log, "api.test", code="PATH_NOT_ALLOWED")
+    log.close()
+    assert [(row["host"], row["count"]) for row in ask(ui, "overview")["refused"]] == [
+        ("bad.test", 1500),
+        ("api.test", 30),
+    ]
+    for query in ({"host": "bad.test"}, {"code": "HOST_NOT_ALLOWED"}, {"search": "bad"}):
+        assert ask(ui, "overview", **query)["totals"]["decisions"] == {"deny": 1500}
+
+
+def test_pages_go_back_through_every_file_without_a_gap(ui, state, monkeypatch):
+    monkeypatch.setattr(recent, "MAX_REQUESTS", 3)
+    monkeypatch.setattr("exitgate.admin.ui.ROWS", 7)
+    logs = [RequestLog(state.audit, KEY, rotate_bytes=6000) for _ in range(2)]
+    start = time.time() - 3 * 86_400
+    written = [
+        allowed(logs[n % 2], client=("other", "Agent", "Agent")[n % 3], time=start + n) for n in range(60)
+    ]
+    seen, page = [], {"more": True}
+    while page["more"]:
+        page = ask(ui, "older", client="Agent", before=seen[-1]["time"] if seen else "")
+        seen += page["requests"]
+    assert [request["id"] for request in seen] == [
+        each.id for each in written[::-1] if each.client == "Agent"
+    ]
+    assert all(request["finished"] for request in seen)
+    assert ask(ui, "request", id=written[0].id)["request"]["client"] == "other"
+
+
+def test_a_client_keeps_its_budget_when_others_have_pushed_it_off_the_page(ui, log, monkeypatch):
+    monkeypatch.setattr(recent, "MAX_REQUESTS", 3)
+    for client in ("quiet", *["busy"] * 5):
+        allowed(log, client=client)
+    assert [meter["limit"] for meter in ask(ui, "store", client="quiet")["budget"]["meters"]] == [100]
+
+
 async def fill_store(state, request):
     ledger, captures = open_ledger(None, state), open_captures(None, state)
     keys = counter_key("requests", "client", request.client), counter_key("requests", "grant", "g1")
@@ -167,20 +209,6 @@ def test_a_lost_store_costs_only_its_panels(ui, state, log):
 
 @pytest.mark.system
 class TestInChromium:
-    @pytest.fixture
-    def page(self):
-        if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-            pytest.skip("needs chromium")
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=program)
-            page, errors = browser.new_page(), []
-            expect.set_options(timeout=30_000)
-            page.on("pageerror", lambda error: errors.append(error))
-            page.on("console", lambda message: "Policy" in message.text and errors.append(message.text))
-            yield page
-            browser.close()
-        assert errors == []
-
     @pytest.fixture
     def url(self, ui):
         with admin_port(ui=ui) as url:
@@ -231,6 +259,106 @@ class TestInChromium:
                 page.keyboard.press("Enter")
                 expect(page.locator(panel)).to_contain_text(text)
         expect(page.get_by_role("alert")).to_contain_text("does not answer")
+
+    def test_a_new_gate_says_what_to_try_and_why_a_policy_was_not_loaded(self, page, serve):
+        gate = serve({"allow": ["ok.test"]})
+        page.goto(f"{gate.admin}/ui")
+        expect(page.locator("#requests")).to_contain_text(
+            f"curl -x {gate.url} http://exitgate.internal/policy"
+        )
+        gate.policy_file.write_text('{"alow": []}')
+        expect(page.locator("#faults")).to_contain_text(
+            re.compile("previous one stays in force.*'allow'", re.S)
+        )
+        gate.set_policy({"allow": []})
+        expect(page.locator("#faults")).to_be_hidden()
+        page.set_viewport_size({"width": 390, "height": 300})
+        page.mouse.wheel(0, 5000)
+        expect(page.locator("#filters")).not_to_be_in_viewport()
+        gate.process.terminate()
+        expect(page.locator("#live")).to_have_text("Offline")
+        expect(page.get_by_role("alert")).to_be_in_viewport()
+
+    def test_back_undoes_one_step_and_a_host_is_matched_whole(self, page, url, log):
+        first = refused(log, "pi.test")
+        refused(log, "api.test")
+        page.goto(url)
+        rows = page.locator("#requests button")
+        page.locator("#refused").get_by_title("pi.test", exact=True).click()
+        expect(rows).to_have_count(1)
+        rows.click()
+        expect(page).to_have_url(re.compile(first.id))
+        page.reload()
+        expect(page.locator("#fields")).to_contain_text(first.id)
+        page.go_back()
+        expect(page.locator("#detail")).to_be_hidden()
+        page.get_by_label("Search").fill("nothing")
+        expect(rows).to_have_count(0)
+        for count in (1, 2):
+            page.go_back()
+            expect(rows).to_have_count(count)
+
+    def test_typing_makes_one_query(self, page, url, log):
+        allowed(log)
+        page.clock.install()
+        page.goto(url)
+        expect(page.locator("#requests button")).to_have_count(1)
+        page.clock.pause_at(time.time() + 600)
+        page.locator("#live").click()
+        held = []
+        page.route("**/overview?search=*", lambda route: held.append(route))
+        page.get_by_label("Search").press_sequentially("twenty-three characters")
+        with page.expect_request("**/overview?search=*"):
+            page.clock.run_for(1000)
+        expect(page.locator("#loading")).to_be_visible()
+        [route] = held
+        route.continue_()
+        expect(page.locator("#loading")).to_be_hidden()
+
+    def test_a_click_and_an_open_request_outlast_a_redraw(self, page, url, log):
+        log.begin(slow := entry(path="/slow"))
+        page.goto(url)
+        page.locator("#requests button").hover()
+        page.mouse.down()
+        for _ in range(160):
+            allowed(log)
+        with page.expect_response(
+            lambda response: "overview" in response.url and response.json()["matched"] > 160
+        ):
+            pass
+        page.mouse.up()
+        expect(page.locator("#fields")).to_contain_text("no outcome yet")
+        slow.status, slow.operations, slow.tokens_in = 201, ["git push refs/heads/main"], 1234
+        log.finish(slow)
+        log.flush()
+        expect(page.locator("#fields")).to_contain_text(re.compile("201.*refs/heads/main.*1,234 tokens in"))
+        page.keyboard.press("Escape")
+        expect(page.locator("#requests button").last).to_be_focused()
+        page.get_by_role("button", name="Older").click()
+        expect(page.locator("#requests button")).to_have_count(11)
+
+    def test_the_read_that_marked_a_client_is_one_click_away(self, page, url, state, log):
+        read = allowed(log, path="/poisoned")
+
+        async def mark():
+            reads = open_reads(None, state)
+            await reads.mark(Mark("agent", read.id, read.url, read.time))
+            await reads.close()
+
+        with ThreadPoolExecutor() as thread:
+            thread.submit(asyncio.run, mark()).result()
+        page.goto(url)
+        page.locator("#untrusted").get_by_text("/poisoned").click()
+        expect(page.locator("#fields")).to_contain_text(read.id)
+
+    @pytest.mark.parametrize("width", [390, 1280])
+    def test_no_url_or_code_is_cut(self, page, url, log, width):
+        refused(log, path="/v1/projects/exitgate/locations/europe/jobs/4711", code="OPERATION_NOT_ALLOWED")
+        page.set_viewport_size({"width": width, "height": 700})
+        page.goto(url)
+        expect(page.locator("thead")).to_contain_text("Time, UTC")
+        whole = "e => e.scrollWidth <= e.clientWidth && e.scrollHeight <= e.clientHeight"
+        assert all(page.locator(part).evaluate(whole) for part in (".target", "td.result", ".scroll"))
 
     def test_it_fits_a_phone_and_follows_the_colour_scheme(self, page, url, log):
         allowed(log, path="/long" * 100)

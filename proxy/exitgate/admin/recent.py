@@ -4,17 +4,18 @@ import threading
 import time
 from collections import deque
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from exitgate.audit.reader import scan
 from exitgate.audit.records import Record
 from exitgate.audit.sources import Tail
 from exitgate.audit.stats import summarised_decisions
+from exitgate.authoring.logged import split_summary
 from exitgate.text.printable import printable
 
 MAX_AGE = 86_400
 MAX_REQUESTS = 20_000
-MAX_EVENTS = 5000
+MAX_EVENTS = 20_000
 MAX_READ_BYTES = 32 << 20
 # After a longer pause the backlog may be of any size, so reading starts again near the end.
 STALE_SECONDS = 20
@@ -44,7 +45,7 @@ class Recent:
             if time.monotonic() - self._read_at > STALE_SECONDS:
                 self._start_again()
             for record in scan(self._tail, events=True):
-                self._take({name: _visible(value) for name, value in record.items()})
+                self._take(visible(record))
             self._read_at = time.monotonic()
             newest = sorted(self._requests.values(), key=lambda record: record["time"], reverse=True)
             if len(newest) > MAX_REQUESTS:
@@ -64,13 +65,15 @@ class Recent:
         if "event" not in record:
             self._requests[record["id"]] = record
         elif summarised_decisions(record):
-            self._summaries.append(record)
+            self._summaries.extend(split_summary(record))
         elif record["event"] == "grant_seen":
             self._grants.append(record)
 
 
-def _visible(value: object) -> object:
+def visible(value: Any) -> Any:
     """Spell out control and direction characters, with which one URL could pass for another."""
-    if isinstance(value, list):
-        return list(map(_visible, value))
-    return printable(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, dict):
+        return {printable(name): visible(item) if item else item for name, item in value.items()}
+    return list(map(visible, value)) if isinstance(value, list) else value

@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,7 +45,7 @@ class AdminServer:
         self._ready = ready
         self._metrics_dir = metrics_dir
         self._ui = ui
-        self._access = Access(sock.getsockname()[0], token)
+        self.access = Access(sock.getsockname()[0], token)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._accept, name="admin", daemon=True)
         self._lock = threading.Lock()
@@ -95,17 +96,20 @@ class AdminServer:
     def _serve(self, connection: socket.socket) -> None:
         try:
             with contextlib.suppress(OSError):
-                _exchange(connection, self._answer)
+                _exchange(connection, partial(self._answer, connection.getpeername()[0]))
         finally:
             with self._lock:
                 self._deadlines.pop(connection, None)
             connection.close()
             self._threads.release()
 
-    def _answer(self, method: str, target: str, headers: dict[str, str]) -> Reply:
-        if method not in ("GET", "HEAD"):
-            return text(HTTPStatus.METHOD_NOT_ALLOWED, "The admin port is read-only.", Allow="GET, HEAD")
+    def _answer(self, peer: str, method: str, target: str, headers: dict[str, str]) -> Reply:
         path, _, query = target.partition("?")
+        if self._ui and (method, path) == ("POST", "/ui/answer"):
+            refusal = self.access.refusal_to_answer(headers)
+            return refusal or self._ui.give_answer(dict(parse_qsl(query)), f"admin token from {peer}")
+        if method not in ("GET", "HEAD"):
+            return text(HTTPStatus.METHOD_NOT_ALLOWED, "This is read-only.", Allow="GET, HEAD")
         match path:
             case "/healthz":
                 return text(HTTPStatus.OK, "ok")
@@ -119,7 +123,7 @@ class AdminServer:
                 return text(HTTPStatus.FOUND, "See /ui", Location="/ui")
         if self._ui and (path == "/ui" or path.startswith("/ui/")):
             parameters = dict(parse_qsl(query))
-            refusal = self._access.refusal(headers, needs_token=not self._ui.is_asset(path))
+            refusal = self.access.refusal(headers, needs_token=not self._ui.is_asset(path))
             return refusal or self._ui.answer(path, parameters)
         return text(HTTPStatus.NOT_FOUND, "Not found.")
 

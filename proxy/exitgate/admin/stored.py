@@ -1,4 +1,4 @@
-"""The panels that come from the store: budgets and brief outcomes."""
+"""The panels that come from the store: budgets, brief outcomes, untrusted reads and approvals."""
 
 import asyncio
 import json
@@ -6,6 +6,7 @@ import math
 from collections.abc import Coroutine, Sequence
 from typing import Any, NamedTuple
 
+from exitgate.admin.recent import visible
 from exitgate.audit.masking import mask
 from exitgate.audit.records import Record
 from exitgate.config.state import State
@@ -13,13 +14,16 @@ from exitgate.policy.budget import Kind, counter_key, counters
 from exitgate.policy.document import Budget
 from exitgate.policy.identity import Client
 from exitgate.policy.model import Policy
-from exitgate.store import open_captures, open_ledger
+from exitgate.store import open_approvals, open_captures, open_ledger, open_reads
+from exitgate.store.approvals import Choice
 from exitgate.store.captures import Stored
 from exitgate.store.errors import StoreUnavailable
 from exitgate.text.printable import printable
 
 STORE_SECONDS = 3
 LAST_BRIEFS = 6
+LAST_MARKS = 6
+MAX_QUESTIONS = 100
 TOTALS: tuple[Kind, ...] = ("requests", "upload_bytes", "download_bytes")
 
 
@@ -70,6 +74,39 @@ class StorePanels:
 
     def brief(self, request_id: str) -> Record:
         return _run(self._brief(request_id))
+
+    def untrusted(self, client: str | None) -> Record:
+        return _run(self._untrusted(client))
+
+    def approvals(self) -> Record:
+        return _run(self._approvals())
+
+    def answer(self, question_id: str, choice: Choice, by: str) -> Record:
+        """Raises ExitgateError if the answer cannot be given."""
+
+        async def give() -> Record:
+            async with open_approvals(self._url, self._state) as approvals:
+                answer = await approvals.answer(question_id, choice, by)
+            return {"question": visible(answer.question.shown()), "withdrawn": answer.withdraws}
+
+        return asyncio.run(give())
+
+    async def _approvals(self) -> Record:
+        async with open_approvals(self._url, self._state) as approvals:
+            waiting, standing = await approvals.waiting(), await approvals.standing()
+        return {
+            "count": len(waiting),
+            "waiting": visible([question.shown() for question in waiting[:MAX_QUESTIONS]]),
+            "standing": visible([a.question.shown() | {"by": a.by} for a in standing[::-1][:MAX_QUESTIONS]]),
+        }
+
+    async def _untrusted(self, client: str | None) -> Record:
+        reads = open_reads(self._url, self._state)
+        try:
+            marks = list(filter(None, [await reads.mark_of(client)] if client else await reads.marks()))
+        finally:
+            await reads.close()
+        return {"count": len(marks), "last": visible([mark._asdict() for mark in marks[::-1][:LAST_MARKS]])}
 
     async def _budget(self, shown: Sequence[Meter]) -> Record:
         ledger = open_ledger(self._url, self._state)

@@ -114,7 +114,13 @@ def serve(
             from exitgate.admin.server import AdminServer
             from exitgate.admin.ui import Ui
 
-            ui = Ui(settings.state, settings.store, lambda: supervisor.policy)
+            ui = Ui(
+                settings.state,
+                settings.store,
+                lambda: supervisor.policy,
+                faults=lambda: supervisor.watch.policy_faults,
+                proxy=supervisor.url,
+            )
             server = AdminServer(
                 admin_socket,
                 ready=supervisor.ready,

@@ -42,6 +42,8 @@ class RulebookWatch:
         self._settings = settings
         self.vet: Callable[[Path], None] = lambda _: None
         """Raises ExitgateError for a file that must not be believed, which is then no longer watched."""
+        self.policy_faults: list[str] = []
+        """Why the policy in force is not the one in the files."""
         self._grant_keys: tuple[bytes, ...] = ()
         self._values = SecretValues()
         self._policy_files = _Files(self.vet)
@@ -89,6 +91,7 @@ class RulebookWatch:
             fresh |= attempt(
                 self._read_policy, "the policy was not reloaded, and the previous one stays in force"
             )
+            self.policy_faults = faults.copy()
         if self._key_files.changed or everything:
             fresh |= attempt(self._read_keys, "the grant keys were not reloaded, and the previous ones stay")
         for source, secret in self._sources.items():

@@ -1,80 +1,57 @@
-// Keeps the filters in the address, polls the server, and handles the keyboard and the token.
+// Keeps the whole view in the address, so that Back, reloading and links work, and handles the keyboard.
 
+import { drawApprovals, retryAnswer } from "./approvals.js";
 import { byId, el } from "./dom.js";
-import { drawDetail, drawOverview, drawStore } from "./panels.js";
+import { drawOverview, drawStore } from "./panels.js";
+import { drawDetail, drawNewest, drawOlder } from "./requests.js";
+import { isLive, togglePause, watch } from "./server.js";
 
-const POLL_MS = 2000;
-const FILTERS = ["search", "client", "decision", "code"];
+const TYPING_MS = 400;
+const FILTERS = ["search", "client", "host", "decision", "code"];
 const form = byId("filters");
-let live = true;
-let opened = null;
+let typing = null;
+let shown = {};
 
-const filters = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const view = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const pick = (names) => Object.fromEntries(Object.entries(view()).filter(([name]) => names.includes(name)));
 
-function change(changes, { replace = false } = {}) {
-  const wanted = Object.entries({ ...filters(), ...changes }).filter(([, value]) => value);
-  history[replace ? "replaceState" : "pushState"](null, "", `#${new URLSearchParams(wanted)}`);
+/** `step` names what made this entry of the history. One search is one entry, however it was typed. */
+function go(changes, { step = null, replace = false } = {}) {
+  const wanted = Object.entries({ ...view(), ...changes }).filter(([, value]) => value);
+  history[replace ? "replaceState" : "pushState"](step, "", `#${new URLSearchParams(wanted)}`);
   show();
 }
 
 const actions = {
-  filter: change,
-  async open(id) {
-    const detail = await ask("request", { id });
-    if (!detail) return;
-    opened = id;
-    drawDetail(detail, id);
-    byId("detail").showModal();
-  },
+  filter: (changes) => go({ ...changes, before: "", request: "" }),
+  open: (request) => go({ request }, { step: byId("detail").open ? null : "open" }),
+  page: (before, options) => go({ before }, options),
 };
 
-/** Return the server's JSON, or null once the page says what went wrong. */
-async function ask(route, query) {
-  const token = sessionStorage.getItem("token");
-  try {
-    // A header carries bytes, and the server compares them as UTF-8.
-    const bytes = String.fromCharCode(...new TextEncoder().encode(token));
-    const response = await fetch(`/ui/${route}?${new URLSearchParams(query)}`, {
-      headers: token ? { Authorization: `Bearer ${bytes}` } : {},
-      signal: AbortSignal.timeout(15000),
-    });
-    if (response.ok) {
-      warn("");
-      return await response.json();
-    }
-    if (response.status !== 401) warn(await response.text());
-    else if (token === sessionStorage.getItem("token")) askForToken(token);
-  } catch {
-    warn("The gate does not answer. What you see may be out of date.");
-  }
-  return null;
-}
-
-function warn(message) {
-  byId("alert").hidden = !message;
-  byId("alert").textContent = message;
-}
-
-function askForToken(refused) {
-  if (refused) byId("login-hint").textContent = "That is not the token. Try again.";
-  if (!byId("login").open) byId("login").showModal();
-}
-
-/** Wrap a route so that an answer to older filters never overwrites a newer one. */
-function poller(route, draw) {
-  let latest = 0;
-  return async () => {
-    const turn = ++latest;
-    const data = await ask(route, filters());
-    if (data && turn === latest) draw(data);
-  };
-}
-
-const pollOverview = poller("overview", (data) => {
+const loadOverview = watch("overview", () => pick([...FILTERS, "range"]), (data) => {
   for (const [name, values] of Object.entries(data.choices)) offer(name, values);
-  drawOverview(data, filters(), actions);
+  drawOverview(data, view(), actions);
+  if (!view().before) drawNewest(data, view(), actions);
 });
-const pollStore = poller("store", (data) => drawStore(data, actions));
+const loadStore = watch("store", () => pick(["client"]), (data) => drawStore(data, actions));
+const loadOlder = watch(
+  "older",
+  () => (view().before ? pick([...FILTERS, "before"]) : null),
+  (data) => drawOlder(data, actions),
+  () => false,
+);
+const loadDetail = watch(
+  "request",
+  () => (view().request ? { id: view().request } : null),
+  (data) => drawDetail(data, actions),
+);
+// Someone is waiting, so this goes on in a paused or hidden tab, whose title then counts them.
+const loadApprovals = watch(
+  "approvals",
+  () => ({}),
+  (data) => drawApprovals(data, { ...actions, reload: loadApprovals }),
+  () => true,
+);
 
 /** Add to a menu without rebuilding it, which would close it under the pointer. */
 function offer(name, values) {
@@ -86,28 +63,48 @@ function offer(name, values) {
   }
 }
 
-function show() {
-  const current = filters();
-  for (const name of ["client", "code"]) if (current[name]) offer(name, [current[name]]);
-  for (const name of FILTERS) form.elements[name].value = current[name] ?? "";
-  form.elements.range.value = current.range ?? "900";
-  byId("clear").hidden = !FILTERS.some((name) => current[name]);
-  pollOverview();
-  pollStore();
-}
-
-async function keepPolling(poll) {
-  for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-    if (live && !document.hidden && !byId("login").open) await poll();
+/** Make the page agree with the address, and load what has changed. */
+function show({ everything = false } = {}) {
+  const [before, current] = [shown, (shown = view())];
+  if (current.token) {
+    sessionStorage.setItem("token", current.token);
+    go({ token: "" }, { replace: true });
+    return show({ everything: true });
   }
+  const changed = (...names) => everything || names.some((name) => before[name] !== current[name]);
+  for (const name of ["client", "code"]) if (current[name]) offer(name, [current[name]]);
+  for (const name of ["client", "decision", "code"]) form.elements[name].value = current[name] ?? "";
+  if (!typing) form.elements.search.value = current.search ?? "";
+  form.elements.range.value = current.range ?? "900";
+  byId("host").hidden = !current.host;
+  byId("host").textContent = `${current.host} ×`;
+  byId("clear").hidden = !FILTERS.some((name) => current[name]);
+  if (changed(...FILTERS, "range", "before")) {
+    loadOverview();
+    loadOlder();
+  }
+  if (changed("client")) loadStore();
+  if (changed("request")) showDetail(current.request, before.request);
+  if (everything) loadApprovals();
 }
 
-function toggleLive() {
-  live = !live;
-  byId("live").textContent = live ? "Live" : "Paused";
-  byId("live").classList.toggle("paused", !live);
-  if (live) show();
+function showDetail(id, previous) {
+  byId("fields").replaceChildren();
+  loadDetail();
+  if (id) return byId("detail").open || byId("detail").showModal();
+  byId("detail").close();
+  if (previous) byId("requests").querySelector(`[data-key="${CSS.escape(previous)}"] button`)?.focus();
+}
+
+function search() {
+  const continued = history.state === "search";
+  typing = clearTimeout(typing);
+  go({ search: form.elements.search.value, before: "" }, { step: "search", replace: continued });
+}
+
+function pause() {
+  togglePause();
+  if (isLive()) show({ everything: true });
 }
 
 function moveRow(step) {
@@ -117,31 +114,40 @@ function moveRow(step) {
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, select, dialog")) return;
-  const keys = { "/": () => form.elements.search.focus(), p: toggleLive, j: () => moveRow(1), k: () => moveRow(-1) };
+  const keys = { "/": () => form.elements.search.focus(), p: pause, j: () => moveRow(1), k: () => moveRow(-1) };
   if (byId("requests").contains(event.target)) Object.assign(keys, { ArrowDown: keys.j, ArrowUp: keys.k });
   if (!Object.hasOwn(keys, event.key)) return;
   event.preventDefault();
   keys[event.key]();
 });
 
-form.addEventListener("input", ({ target }) =>
-  change({ [target.name]: target.value }, { replace: target.name === "search" }),
-);
+form.addEventListener("input", ({ target }) => {
+  if (target.name !== "search") return actions.filter({ [target.name]: target.value });
+  clearTimeout(typing);
+  typing = setTimeout(search, TYPING_MS);
+});
 form.addEventListener("submit", (event) => event.preventDefault());
-byId("clear").addEventListener("click", () => change(Object.fromEntries(FILTERS.map((name) => [name, ""]))));
-byId("live").addEventListener("click", toggleLive);
+byId("host").addEventListener("click", () => actions.filter({ host: "" }));
+byId("clear").addEventListener("click", () => actions.filter(Object.fromEntries(FILTERS.map((name) => [name, ""]))));
+byId("live").addEventListener("click", pause);
+byId("waiting-count").addEventListener("click", () => scrollTo(0, 0));
 byId("close").addEventListener("click", () => byId("detail").close());
-// The row may have been drawn again meanwhile, so the browser cannot return focus to it by itself.
-byId("detail").addEventListener("close", () => document.querySelector(`[data-key="${CSS.escape(opened)}"]`)?.focus());
+byId("detail").addEventListener("close", () => {
+  if (!view().request || byId("detail").open) return;
+  if (history.state === "open") history.back();
+  else go({ request: "" }, { replace: true });
+});
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
   sessionStorage.setItem("token", event.target.elements.token.value.trim());
   event.target.reset();
   byId("login").close();
+  retryAnswer();
+  show({ everything: true });
+});
+window.addEventListener("popstate", () => {
+  typing = clearTimeout(typing);
   show();
 });
-window.addEventListener("popstate", show);
 
-show();
-keepPolling(pollOverview);
-keepPolling(pollStore);
+show({ everything: true });

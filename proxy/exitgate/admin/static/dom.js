@@ -9,24 +9,89 @@ export function el(spec, attributes, ...children) {
   node.className = classes.join(" ");
   for (const [name, value] of Object.entries(attributes)) {
     if (name === "style") Object.assign(node.style, value);
-    else if (name === "onclick") node.addEventListener("click", value);
+    else if (name === "onclick") node.onclick = value;
     else node.setAttribute(name, value);
   }
   node.append(...present(children));
   return node;
 }
 
-const present = (children) => children.flat(2).filter((child) => child != null && child !== false);
+const present = (children) => children.flat(3).filter((child) => child != null && child !== false);
 
-/** Replace a panel's content if it changed. Focus stays on the element with the same `data-key`. */
+// Nothing moves while a button is held down, or the click would land on something else.
+let pressed = false;
+const postponed = new Map();
+addEventListener("pointerdown", (event) => (pressed = event.button === 0 && !event.target.closest("select")));
+for (const name of ["pointerup", "pointercancel", "blur"]) {
+  addEventListener(name, () =>
+    setTimeout(() => {
+      pressed = false;
+      for (const [id, children] of postponed) fill(id, ...children);
+    }),
+  );
+}
+
+/** Give a panel this content. Elements that stay are kept, and with them the focus and the selection. */
 export function fill(id, ...children) {
-  const panel = byId(id);
-  const next = panel.cloneNode(false);
-  next.append(...present(children));
-  if (next.isEqualNode(panel)) return;
-  const focused = panel.contains(document.activeElement) && document.activeElement.dataset.key;
-  panel.replaceChildren(...next.childNodes);
-  if (focused) panel.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  if (pressed) return void postponed.set(id, children);
+  postponed.delete(id);
+  patchChildren(byId(id), el("div", {}, ...children));
+  byId(id).dispatchEvent(new Event("filled"));
+}
+
+/** Children are paired by their `data-key`, and those without one by their kind and order. */
+function patchChildren(parent, wanted) {
+  const kind = (node) => `${node.nodeName} ${node.dataset?.key}`;
+  const spare = Map.groupBy([...parent.childNodes], kind);
+  const nodes = [...wanted.childNodes].map((next) => patch(spare.get(kind(next))?.shift(), next));
+  for (const node of [...spare.values()].flat()) node.remove();
+  // Moving an element would take its focus, so the others move around it.
+  let following = null;
+  for (const node of nodes.reverse()) {
+    const placed = node.parentNode === parent && (node.nextSibling === following || node.contains(document.activeElement));
+    if (!placed) parent.insertBefore(node, following);
+    following = node;
+  }
+}
+
+function patch(node, next) {
+  if (!node) return next;
+  if (node.nodeType === Node.TEXT_NODE) {
+    if (node.data !== next.data) node.data = next.data;
+    return node;
+  }
+  for (const name of node.getAttributeNames()) if (!next.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of next.attributes) {
+    if (name === "style") node.style.cssText = value; // The page's policy forbids setting the attribute.
+    else if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+  node.onclick = next.onclick;
+  patchChildren(node, next);
+  return node;
+}
+
+export const DECISIONS = { allow: "Allowed", deny: "Refused", would_deny: "Would refuse", abort: "Cut off" };
+
+export const empty = (text, tag = "p") => el(`${tag}.empty`, {}, text);
+export const badge = (decision, text) => el("span.badge", { "data-decision": decision }, text);
+export const link = (text, onclick, title = text) => el("button.link", { title, onclick }, text);
+
+/** Rules as items of a list, with a button that copies them. */
+export function ruleBox(rules) {
+  const text = rules.map((rule) => `- ${rule}`).join("\n");
+  const onclick = async ({ currentTarget: button }) => {
+    // The clipboard exists only on loopback and over TLS. Elsewhere the rules are selected instead.
+    getSelection().selectAllChildren(button.previousSibling);
+    if (!navigator.clipboard) return;
+    await navigator.clipboard.writeText(text);
+    button.textContent = "Copied";
+  };
+  return el("div.rule", {}, el("code", {}, text), el("button", { onclick }, "Copy"));
+}
+
+export function findings(brief) {
+  const found = (brief.findings ?? []).map((finding) => `${finding.code} ×${finding.count}`);
+  return [brief.code, ...found].filter(Boolean).join(", ");
 }
 
 export const count = (value) => value.toLocaleString("en");
@@ -45,4 +110,16 @@ export function duration(ms) {
   return `${+(ms / length).toFixed(1)} ${unit}`;
 }
 
-export const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
+/** Local time, with the date unless it is today's. */
+export function clock(time) {
+  const moment = new Date(time);
+  const today = moment.toDateString() === new Date().toDateString();
+  const day = today ? "" : `${moment.toLocaleDateString("en-GB", { day: "numeric", month: "short" })} `;
+  return day + moment.toLocaleTimeString("en-GB");
+}
+
+/** The name of the zone that `clock` uses, such as UTC+2. */
+export function zone(time = Date.now()) {
+  const parts = new Intl.DateTimeFormat("en", { timeZoneName: "shortOffset" }).formatToParts(new Date(time));
+  return parts.find(({ type }) => type === "timeZoneName").value.replace(/GMT(\+0$)?/, "UTC");
+}

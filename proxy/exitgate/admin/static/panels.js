@@ -1,16 +1,12 @@
 // Draws each panel from the server's JSON. `actions` holds what a click can do.
 
-import { byId, clock, count, duration, el, fill, size } from "./dom.js";
+import { DECISIONS, badge, byId, clock, count, duration, el, empty, fill, findings, link, ruleBox, size, zone } from "./dom.js";
 
-const DECISIONS = { allow: "Allowed", deny: "Refused", would_deny: "Would refuse", abort: "Cut off" };
 const OUTCOMES = { kept: "allow", quarantined: "deny", refused: "deny", failed: "abort" };
-const BUDGETS = { requests: "Requests", upload_bytes: "Sent", download_bytes: "Received" };
+const BUDGETS = { requests: "Requests", upload_bytes: "Sent", download_bytes: "Received", tokens: "Tokens" };
 
 const sum = (bucket) => Object.values(bucket).reduce((a, b) => a + b, 0);
 const percent = (part, whole) => `${Math.min(100, (100 * part) / whole)}%`;
-const empty = (text, tag = "p") => el(`${tag}.empty`, {}, text);
-const badge = (decision, text) => el("span.badge", { "data-decision": decision }, text);
-const link = (key, text, onclick) => el("button.link", { "data-key": key, title: text, onclick }, text);
 
 export function drawOverview(data, filters, actions) {
   fill(
@@ -18,9 +14,11 @@ export function drawOverview(data, filters, actions) {
     data.policy && ["policy ", el("code", {}, data.policy.digest.slice(0, 8))],
     data.policy?.mode === "observe" && badge("would_deny", "observe mode"),
   );
+  byId("faults").hidden = byId("stale").hidden = !data.faults.length;
+  fill("faults", data.faults.map((fault) => el("pre", {}, fault[0].toUpperCase() + fault.slice(1))));
   drawTotals(data.totals);
   drawChart(data);
-  drawRequests(data, actions);
+  drawOperations(data.totals, actions);
   drawRefused(data.refused, actions);
   drawClients(data.totals.clients, actions);
   byId("client").hidden = !data.timeline;
@@ -36,6 +34,10 @@ function drawTotals(totals) {
       .map(([name, label]) => figure(label, count(totals.decisions[name] ?? 0), { "data-decision": name })),
     figure("Sent", size(totals.bytes_up)),
     figure("Received", size(totals.bytes_down)),
+    totals.tokens_in + totals.tokens_out > 0 && [
+      figure("Tokens in", count(totals.tokens_in)),
+      figure("Tokens out", count(totals.tokens_out)),
+    ],
   );
 }
 
@@ -72,102 +74,66 @@ function drawChart(data) {
   const label = `Requests per ${duration(data.step * 1000)}`;
   fill(
     "chart",
-    el("p.caption", {}, label),
+    el("p.caption", {}, `${label}, ${zone()}`),
     el("div.scale", { "aria-hidden": true }, [top, top / 2, 0].map((n) => el("span", {}, count(n)))),
     el("div.bars", { role: "img", "aria-label": `${label}, by decision. The totals are above.` }, bars),
     axis(data),
     unread > data.start * 1000 &&
-      el("p.caveat", {}, `The page holds requests since ${clock(unread)}. For older ones, use exitgate log.`),
+      el("p.caveat", {}, `The chart and the totals count requests since ${clock(unread)}. The table goes further back.`),
   );
-}
-
-function result(request) {
-  if (!request.finished) return badge("none", "no outcome yet");
-  const observed = request.decision === "would_deny" ? "would refuse" : null;
-  return badge(request.decision, observed ?? request.code ?? request.status ?? request.kind);
-}
-
-function destination(request) {
-  if (!request.url && !request.host) return el("span.quiet", {}, "no valid URL");
-  const [, scheme = "", host, rest] = /^(\w+:\/\/)?([^/?]*)(.*)$/s.exec(request.url || request.host);
-  return [el("span.quiet", {}, scheme === "https://" ? "" : scheme), host, el("span.quiet", {}, rest)];
-}
-
-function drawRequests(data, actions) {
-  const shown = data.requests.length;
-  const summarised = data.totals.summarised ? `; ${count(data.totals.summarised)} more were only counted` : "";
-  fill("matched", (shown < data.matched ? `newest ${shown} of ` : "") + count(data.matched) + summarised);
-  const rows = data.requests.map((request) =>
-    el(
-      "tr",
-      { onclick: () => actions.open(request.id) },
-      el("td.time", { title: request.time }, clock(request.time)),
-      el("td.who", { title: request.client ?? "" }, request.client),
-      el(
-        "td",
-        {},
-        el(
-          "button.link",
-          { "data-key": request.id, tabindex: -1, title: request.url ?? "" },
-          el("span.method", {}, request.method),
-          " ",
-          destination(request),
-        ),
-      ),
-      el("td", {}, result(request)),
-      el("td.number", {}, request.bytes_down ? size(request.bytes_down) : ""),
-      el("td.number", {}, duration(request.duration_ms)),
-    ),
-  );
-  // The table is one stop for Tab. The arrow keys move within it.
-  rows[0]?.querySelector("button").removeAttribute("tabindex");
-  const nothing = el("td.empty", { colspan: 6 }, "No requests match in this time range.");
-  fill("requests", shown ? rows : el("tr", {}, nothing));
-}
-
-function copyButton(key, text) {
-  const onclick = async ({ currentTarget: button }) => {
-    // The clipboard exists only on loopback and over TLS. Elsewhere the rule is selected instead.
-    getSelection().selectAllChildren(button.previousSibling);
-    if (!navigator.clipboard) return;
-    await navigator.clipboard.writeText(text);
-    button.textContent = "Copied";
-  };
-  return el("button", { "data-key": `copy ${key}`, onclick }, "Copy");
 }
 
 function drawRefused(groups, actions) {
   const items = groups.map((group) => {
-    const key = [group.host, group.port, group.code, group.profile].join(" ");
-    const profile = group.profile && group.profile !== "default" && `profile ${group.profile}`;
+    const { host, code, rules } = group;
+    const profile = group.profile && group.profile !== "default" && group.profile;
+    // A refused redirect is logged under the host that sent it.
+    const only = group.redirects ? { search: `://${host}`, host: "", code: "" } : { host, code };
     return el(
       "li",
-      {},
+      { "data-key": [host, group.port, code, group.profile].join(" ") },
       el(
         "div.between",
         {},
-        link(key, group.host, () => actions.filter({ search: group.host, code: group.redirects ? "" : group.code })),
-        badge(group.decision, group.code),
+        link(host, () => actions.filter(only)),
+        badge(group.decision, code),
         el("b.tally", {}, count(group.count)),
       ),
-      group.rule && el("div.rule", {}, el("code", {}, `- ${group.rule}`), copyButton(key, `- ${group.rule}`)),
+      rules.length > 0 && ruleBox(rules),
       group.redirects > 0 && el("p.quiet", {}, `Redirects led here: ${count(group.redirects)}.`),
       group.note && el("p.quiet", {}, group.note),
-      group.rule && profile && el("p.quiet", {}, `Under allow in ${profile}`),
+      rules.length > 0 && profile && el("p.quiet", {}, `Under allow in profile ${profile}`),
     );
   });
   fill("refused", items.length ? items : empty("Nothing was refused.", "li"));
+}
+
+function drawOperations({ operations = [], models = [] }, actions) {
+  const item = (name, note, requests) =>
+    el(
+      "li.between",
+      { "data-key": name },
+      link(name, () => actions.filter({ search: name })),
+      el("span.quiet", {}, note),
+      el("b.tally", {}, count(requests)),
+    );
+  byId("operations-card").hidden = !operations.length && !models.length;
+  fill(
+    "operations",
+    operations.map((row) => item(row.operation, row.refused > 0 && `${count(row.refused)} refused`, row.requests)),
+    models.map((row) => item(row.model, `${count(row.tokens_in)} tokens in, ${count(row.tokens_out)} out`, row.requests)),
+  );
 }
 
 function drawClients(clients, actions) {
   const items = clients.map(({ client, requests, refused, bytes_up }) =>
     el(
       "li",
-      {},
+      { "data-key": client },
       el(
         "div.between",
         {},
-        client ? link(client, client, () => actions.filter({ client })) : "unidentified",
+        client ? link(client, () => actions.filter({ client })) : "unidentified",
         el("span.quiet", {}, `${count(refused)} refused, ${size(bytes_up)} sent`),
         el("b.tally", {}, count(requests)),
       ),
@@ -195,7 +161,8 @@ function drawTimeline(data, client) {
   fill("timeline", lanes.length ? [...lanes.flat(), axis(data)] : empty("Nothing in this time range."));
 }
 
-export function drawStore({ budget, briefs }, actions) {
+export function drawStore({ budget, briefs, untrusted }, actions) {
+  drawUntrusted(untrusted, actions);
   const meters = budget.meters?.map(drawMeter) ?? [];
   fill("budget", meters.length ? meters : empty(budget.error ?? "No budget applies to this client."));
   if (briefs.error) return fill("briefs", empty(briefs.error));
@@ -206,8 +173,8 @@ export function drawStore({ budget, briefs }, actions) {
   const last = briefs.last.map((brief) =>
     el(
       "li.between",
-      {},
-      link(brief.id, brief.url, () => actions.open(brief.id)),
+      { "data-key": brief.id },
+      link(brief.url, () => actions.open(brief.id)),
       el("span.quiet", {}, findings(brief)),
       badge(OUTCOMES[brief.outcome], brief.outcome),
     ),
@@ -216,13 +183,21 @@ export function drawStore({ budget, briefs }, actions) {
   fill("briefs", el("p.badges", {}, outcomes, queued, el("span.quiet", {}, "all clients, all time")), el("ol", {}, last));
 }
 
-function findings(brief) {
-  const found = (brief.findings ?? []).map((finding) => `${finding.code} ×${finding.count}`);
-  return [brief.code, ...found].filter(Boolean).join(", ");
+function drawUntrusted({ count: total, last = [] }, actions) {
+  const items = last.map(({ client, request, url, time }) =>
+    el(
+      "li",
+      { "data-key": client },
+      el("div.between", {}, link(client, () => actions.filter({ client })), el("span.quiet", {}, clock(time * 1000))),
+      el("div.read", {}, link(url, () => actions.open(request))),
+    ),
+  );
+  byId("untrusted-card").hidden = !items.length;
+  fill("untrusted", items, total > items.length && empty(`and ${count(total - items.length)} more`, "li"));
 }
 
 function drawMeter({ kind, spent, limit, per, grant }) {
-  const show = kind === "requests" ? count : size;
+  const show = kind.endsWith("_bytes") ? size : count;
   const scope = grant ? "under its grant" : per ? `per ${duration(per * 1000)}` : "in all";
   const level = spent >= limit ? "deny" : spent >= 0.8 * limit ? "would_deny" : "allow";
   return el(
@@ -235,38 +210,5 @@ function drawMeter({ kind, spent, limit, per, grant }) {
       el("b", {}, limit == null ? show(spent) : `${show(spent)} of ${show(limit)}`),
     ),
     limit != null && el("div.meter", {}, el("i", { "data-decision": level, style: { width: percent(spent, limit) } })),
-  );
-}
-
-export function drawDetail({ request, brief }, id) {
-  if (!request) return fill("fields", empty(`The page no longer holds this request. Try: exitgate log --id ${id}`));
-  const fields = {
-    Decision: DECISIONS[request.decision] ?? request.decision,
-    Status: request.status,
-    Why: request.detail,
-    Rule: request.rule,
-    Time: request.time,
-    Took: duration(request.duration_ms),
-    Sent: size(request.bytes_up),
-    Received: size(request.bytes_down),
-    Client: request.client,
-    Source: request.source,
-    Profile: request.profile,
-    Grant: request.grant,
-    Kind: request.kind,
-    Host: request.host && `${request.host}, port ${request.port}`,
-    Address: request.address,
-    "Redirected from": request.redirected_from,
-    "Secrets added": request.secrets.join(", "),
-    Brief: brief.outcome && [brief.outcome, findings(brief)].filter(Boolean).join(": "),
-    Policy: request.policy,
-    Id: request.id,
-  };
-  const rows = Object.entries(fields).filter(([, value]) => value);
-  fill(
-    "fields",
-    el("p", {}, request.code ? badge(request.decision, request.code) : result(request)),
-    el("p.url", {}, el("b", {}, request.method), " ", request.url),
-    el("dl", {}, rows.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)])),
   );
 }

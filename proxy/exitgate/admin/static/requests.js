@@ -1,0 +1,141 @@
+// The table of requests, its older pages, and one request in full.
+
+import { DECISIONS, badge, byId, clock, count, duration, el, empty, fill, findings, link, size, zone } from "./dom.js";
+
+const NOW = "9999"; // later than every time in the log
+let listed = [];
+
+function result(request) {
+  if (!request.finished) return badge("none", "no outcome yet");
+  const observed = request.decision === "would_deny" ? "would refuse" : null;
+  return badge(request.decision, observed ?? request.code ?? request.status ?? request.kind);
+}
+
+function destination(request) {
+  if (!request.url && !request.host) return el("span.quiet", {}, "no valid URL");
+  const [, scheme = "", host, rest] = /^(\w+:\/\/)?([^/?]*)(.*)$/s.exec(request.url || request.host);
+  return [el("span.quiet", {}, scheme === "https://" ? "" : scheme), host, el("span.quiet", {}, rest)];
+}
+
+const tokens = ({ tokens_in, tokens_out }) =>
+  (tokens_in != null || tokens_out != null) && `${count(tokens_in ?? 0)} tokens in, ${count(tokens_out ?? 0)} out`;
+
+function row(request, index, actions) {
+  const notes = [...request.operations.slice(0, 3), tokens(request), request.approved_by && "approved"].filter(Boolean);
+  const bytes = (value, label) => el("td.number", { "data-label": label }, value ? size(value) : "");
+  return el(
+    "tr",
+    { "data-key": request.id, onclick: () => actions.open(request.id) },
+    el("td.time", { title: request.time }, clock(request.time)),
+    el("td.who", { title: request.client ?? "" }, request.client),
+    el(
+      "td.request",
+      {},
+      // The table is one stop for Tab. The arrow keys move within it.
+      el(
+        "button.link",
+        { tabindex: index ? -1 : 0, title: request.url ?? "" },
+        el("span.method", {}, request.method),
+        " ",
+        el("span.target", {}, destination(request)),
+        notes.length > 0 && el("span.notes", {}, notes.join(" · ")),
+      ),
+    ),
+    el("td.result", {}, result(request)),
+    bytes(request.bytes_up, "sent"),
+    bytes(request.bytes_down, "received"),
+    el("td.number", {}, duration(request.duration_ms)),
+  );
+}
+
+function drawTable(requests, nothing, actions) {
+  const rows = requests.map((request, index) => row(request, index, actions));
+  listed = requests;
+  fill("zone", zone());
+  fill("requests", rows.length ? rows : el("tr", {}, el("td.empty", { colspan: 7 }, nothing)));
+}
+
+function drawPager({ newest, older }, actions) {
+  const turn = (before) => () => {
+    byId("requests").closest(".scroll").scrollTo(0, 0);
+    actions.page(before);
+  };
+  fill(
+    "pager",
+    newest && el("button", { "data-key": "newest", onclick: turn("") }, "Newest"),
+    older && el("button", { "data-key": "older", onclick: turn(older) }, "Older"),
+  );
+}
+
+function firstSteps(proxy) {
+  return [
+    el("p", {}, "No recent requests. The proxy is at ", el("code", {}, proxy), ". To try it:"),
+    el("p", {}, el("code", {}, `curl -x ${proxy} http://exitgate.internal/policy`)),
+  ];
+}
+
+export function drawNewest(data, view, actions) {
+  const requests = [...data.requests];
+  const filtered = ["search", "client", "host", "decision", "code"].some((name) => view[name]);
+  // Busier clients have pushed these requests out of the server's memory, but the log has them.
+  if (filtered && !requests.length && Date.parse(data.complete_from) > data.start * 1000) {
+    return actions.page(NOW, { step: history.state, replace: true });
+  }
+  const summarised = data.totals.summarised ? `; ${count(data.totals.summarised)} more were only counted` : "";
+  const part = requests.length < data.matched ? `newest ${requests.length} of ` : "";
+  fill("matched", part + count(data.matched) + summarised);
+  drawPager({ older: requests.at(-1)?.time ?? NOW }, actions);
+  // The row that has the focus, or is open, stays when newer ones would push it off the page.
+  const held = view.request ?? document.activeElement.closest("#requests tr")?.dataset.key;
+  if (part && !requests.some(({ id }) => id === held)) requests.push(...listed.filter(({ id }) => id === held));
+  const untouched = data.empty && data.proxy && !filtered;
+  drawTable(requests, untouched ? firstSteps(data.proxy) : "No requests match in this time range.", actions);
+}
+
+export function drawOlder({ requests, more }, actions) {
+  fill("matched", `${count(requests.length)} from the whole log${more ? "" : ", back to its start"}`);
+  drawPager({ newest: true, older: more && requests.at(-1).time }, actions);
+  drawTable(requests, "The log has no older request that matches.", actions);
+}
+
+export function drawDetail({ request, brief }, actions) {
+  if (!request) return fill("fields", empty("The log has no request with this id."));
+  const other = (id) => id && link(id, () => actions.open(id), "Show that request");
+  const fields = {
+    Decision: DECISIONS[request.decision] ?? request.decision,
+    Status: request.status,
+    Why: request.detail,
+    Rule: request.rule,
+    "Approved by": request.approved_by,
+    Operations: request.operations.length && request.operations.map((text) => el("div", {}, text)),
+    Model: request.model,
+    Tokens: tokens(request),
+    "Untrusted since": other(request.untrusted_since),
+    "Linked from": other(request.linked_from),
+    Time: [el("div", {}, `${clock(request.time)} ${zone(request.time)}`), el("div.quiet", {}, request.time)],
+    Took: duration(request.duration_ms),
+    Sent: [size(request.bytes_up), request.body_type && ` of ${request.body_type}`],
+    "Body SHA-256": request.body_sha256,
+    Received: size(request.bytes_down),
+    Client: request.client,
+    Source: request.source,
+    Profile: request.profile,
+    Grant: request.grant,
+    Kind: request.kind,
+    Host: request.host && `${request.host}, port ${request.port}`,
+    Address: request.address,
+    "Redirected from": request.redirected_from,
+    "Secrets added": request.secrets.join(", "),
+    "Credentials found": request.credentials.join(", "),
+    Brief: brief.outcome && [brief.outcome, findings(brief)].filter(Boolean).join(": "),
+    Policy: request.policy,
+    Id: request.id,
+  };
+  const rows = Object.entries(fields).filter(([, value]) => value);
+  fill(
+    "fields",
+    el("p", {}, request.code ? badge(request.decision, request.code) : result(request)),
+    el("p.url", {}, el("b", {}, request.method), " ", request.url),
+    el("dl", {}, rows.flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)])),
+  );
+}

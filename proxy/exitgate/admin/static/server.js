@@ -1,0 +1,75 @@
+// Talks to the gate: the token, polling, and saying whether what the page shows is current.
+
+import { byId } from "./dom.js";
+
+const POLL_MS = 2000;
+const NO_ANSWER = "The gate does not answer. What you see may be out of date.";
+const status = { paused: false, loading: new Set(), problems: new Map() };
+
+/** Return the server's JSON. An error has the server's `status`, unless the server did not answer. */
+export async function call(route, query, { method = "GET", signal } = {}) {
+  const token = sessionStorage.getItem("token");
+  // A header carries bytes, and the server compares them as UTF-8.
+  const bytes = String.fromCharCode(...new TextEncoder().encode(token));
+  const response = await fetch(`/ui/${route}?${new URLSearchParams(query)}`, {
+    method,
+    headers: token ? { Authorization: `Bearer ${bytes}` } : {},
+    referrerPolicy: "same-origin", // or a POST's Origin would be "null"
+    signal: AbortSignal.any([AbortSignal.timeout(15000), signal].filter(Boolean)),
+  }).catch(() => Promise.reject(new Error(NO_ANSWER)));
+  if (response.ok) return response.json();
+  if (response.status === 401 && token === sessionStorage.getItem("token")) askForToken(token);
+  throw Object.assign(new Error(await response.text()), { status: response.status });
+}
+
+function askForToken(refused) {
+  byId("login-wrong").hidden = !refused;
+  if (!byId("login").open) byId("login").showModal();
+}
+
+/**
+ * Keep a route drawn, and return a function that loads it at once. `query` returns null while nothing is wanted.
+ * `again` says whether to poll. An answer to an older query is never drawn.
+ */
+export function watch(route, query, draw, again = isLive) {
+  let pending = null;
+  async function load({ quietly = false } = {}) {
+    pending?.abort();
+    const wanted = query();
+    const turn = (pending = new AbortController());
+    let problem = null;
+    if (wanted && !quietly) status.loading.add(route);
+    drawStatus();
+    try {
+      const data = wanted && (await call(route, wanted, turn));
+      if (data && turn === pending) draw(data);
+    } catch (error) {
+      if (error.status !== 401) problem = error.message;
+    }
+    if (turn !== pending) return;
+    pending = null;
+    status.loading.delete(route);
+    status.problems.set(route, problem);
+    drawStatus();
+  }
+  setInterval(() => {
+    if (!pending && !byId("login").open && (again() || status.problems.get(route))) load({ quietly: true });
+  }, POLL_MS);
+  return load;
+}
+
+export const isLive = () => !status.paused && !document.hidden;
+
+export function togglePause() {
+  status.paused = !status.paused;
+  drawStatus();
+}
+
+function drawStatus() {
+  const problem = [...status.problems.values()].find(Boolean);
+  const state = problem ? "Offline" : status.paused ? "Paused" : "Live";
+  byId("live").textContent = byId("live").dataset.state = state;
+  byId("alert").hidden = !problem;
+  if (byId("alert").textContent !== (problem ?? "")) byId("alert").textContent = problem;
+  byId("loading").hidden = !status.loading.size;
+}
