@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} rejected a policy edit and kept the policy before it."
           description: "`exitgate policy validate` names the line."
+      - alert: ExitgateIncludeRejected
+        expr: exitgate_include_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the present text of {{ $labels.file }}."
+          description: "Its team has its last good version, or no profiles. `exitgate policy validate` names the line."
 
   - name: exitgate.security
     rules:

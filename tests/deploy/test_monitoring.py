@@ -10,13 +10,16 @@ from ruamel.yaml import YAML
 
 import exitgate.audit.metrics
 import exitgate.brief.metrics  # noqa: F401
+from exitgate.launch import health
 from exitgate.policy.codes import Code
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "deploy/monitoring/alerts.yaml"
 DASHBOARD = ROOT / "deploy/monitoring/dashboard.json"
 SUFFIXES = {"counter": ["_total"], "gauge": [""], "histogram": ["_bucket", "_sum", "_count"]}
-FAMILIES = [family for family in REGISTRY.collect() if family.name.startswith("exitgate_")]
+FAMILIES = [
+    family for family in REGISTRY.collect() if family.name.startswith("exitgate_")
+] + health.families()
 
 # For each alert: series, each with values that must stay quiet and values that must fire.
 RISING, FLAT = "0+60x40", "0x40"
@@ -32,6 +35,7 @@ SCENARIOS = {
         'exitgate_dns_lookups_total{result="ok"}': (RISING, "0+1x40"),
     },
     "ExitgatePolicyRejected": {'exitgate_policy_reloads_total{result="rejected"}': ("1x40", "0x35 1x5")},
+    "ExitgateIncludeRejected": {"exitgate_include_up": ("1x40", FLAT)},
     "ExitgateSuspiciousRequest": {'exitgate_requests_total{code="SECRET_MISUSE"}': ("1x40", "0x35 1x5")},
     "ExitgateRefusalFlood": {"exitgate_log_summarised_total": (FLAT, RISING)},
     "ExitgateWorkerUnconfined": {"exitgate_worker_confined": ("1x40", FLAT)},

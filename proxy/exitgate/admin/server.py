@@ -6,7 +6,7 @@ import selectors
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -20,6 +20,8 @@ from exitgate.admin.reply import SECURITY_HEADERS, Reply, text
 from exitgate.launch import metric_files
 
 if TYPE_CHECKING:
+    from prometheus_client.registry import Collector
+
     from exitgate.admin.ui import Ui
 
 logger = logging.getLogger(__name__)
@@ -40,7 +42,9 @@ class AdminServer:
         metrics_dir: Path | None,
         ui: "Ui | None",
         token: str | None,
+        collectors: Sequence["Collector"] = (),
     ) -> None:
+        self._collectors = collectors
         self._sock = sock
         self._ready = ready
         self._metrics_dir = metrics_dir
@@ -135,6 +139,8 @@ class AdminServer:
         if self._metrics_dir:
             registry = CollectorRegistry()
             MultiProcessCollector(registry, str(self._metrics_dir))  # type: ignore[no-untyped-call]
+            for collector in self._collectors:
+                registry.register(collector)
         with metric_files.lock:
             return Reply(HTTPStatus.OK, generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
 

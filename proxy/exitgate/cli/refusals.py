@@ -48,7 +48,8 @@ def summary(records: Iterable[Record], policy: Policy, client: str) -> list[str]
         counts[key] += only_counted.pop((key[0], key[2]), 0)
     if not total:
         return []
-    verb = "refused or would have refused" if policy.default.observe else "refused"
+    observing = any(profile.observe for profile in policy.profiles.values())
+    verb = "refused or would have refused" if observing else "refused"
     lines = [f"exitgate: {verb} {total} request{'' if total == 1 else 's'}"]
     for key, count in counts.most_common(MAX_SHOWN):
         group = list(examples[key].values())

@@ -113,6 +113,7 @@ def serve(
         if admin_socket:
             from exitgate.admin.server import AdminServer
             from exitgate.admin.ui import Ui
+            from exitgate.launch.health import SourceMetrics
 
             ui = Ui(
                 settings.state,
@@ -127,6 +128,7 @@ def serve(
                 metrics_dir=supervisor.metrics_dir,
                 ui=ui,
                 token=admin_token,
+                collectors=[SourceMetrics(supervisor.watch)],
             )
             stack.enter_context(closing(server)).start()
         _greet(supervisor, others, state)
@@ -147,8 +149,9 @@ def _greet(supervisor: "Supervisor", admin: list[Endpoint], state_option: Path |
 
     policy, state = supervisor.policy, supervisor.settings.state
     rules = sum(len(profile.allow) for profile in policy.profiles.values())
-    if policy.default.observe:
-        say("The policy is in observe mode: what the allowlist misses is logged and let through.")
+    if observing := [name for name, profile in policy.profiles.items() if profile.observe]:
+        which = "" if len(observing) == len(policy.profiles) else f" for {', '.join(observing)}"
+        say(f"The policy is in observe mode{which}: what the allowlist misses is logged and let through.")
     elif not rules:
         say("Nothing is allowed, so everything is refused. Give --policy FILE or --allow HOST.")
     if supervisor.made_ca:

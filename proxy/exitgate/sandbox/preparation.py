@@ -143,10 +143,8 @@ def _private_files(gate: Supervisor) -> list[Path]:
     ]
     linked = [entry for folder in folders for entry in folder.iterdir() if entry.is_symlink()]
     document = gate.policy.document
-    names = [
-        name
-        for section in (document, *document.profiles.values())
-        for name in (section.private_terms_file, *(secret.from_file for secret in section.secrets))
-        if name
-    ]
-    return [*linked, *folders, *(beside(gate.settings.policy, name) for name in names)]
+    sections = (document, *document.profiles.values())
+    secrets = [secret.rule for secret in gate.policy.secrets]
+    secrets += [secret for entry in document.include for secret in entry.secrets]  # Its team may be left out.
+    names = [*(section.private_terms_file for section in sections), *(secret.from_file for secret in secrets)]
+    return [*linked, *folders, *(beside(gate.settings.policy, name) for name in names if name)]
