@@ -1,1 +1,1 @@
-"""The gate process: one small mitmproxy addon per concern."""
+"""The guards, one to a file, and the pipeline that orders them. Start reading at `pipeline.py`."""

@@ -5,41 +5,46 @@ from http import HTTPMethod
 from time import monotonic
 
 from exitgate.audit import metrics
+from exitgate.policy.addresses import spell
 from exitgate.policy.codes import Refusal
-from exitgate_addons.flow import Flow
+from exitgate.policy.target import INTERNAL_HOST
+from exitgate_addons.exchange import Exchange
 from exitgate_addons.gate import Gate
+from exitgate_addons.plan import Decision
 
 FLUSH_SECONDS = 0.005
 
+_METHODS = {name.encode(): name for name in HTTPMethod.__members__}
+
 
 class Audit:
-    """Comes last among the addons, so that its first record is of a request that they have all let pass."""
-
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._flush_due = False
 
-    def http_connect(self, flow: Flow) -> None:
-        if flow.tunnel:
-            self.requestheaders(flow)
+    def begin(self, exchange: Exchange) -> None:
+        """Raises a Refusal unless the request is on the log."""
+        self._describe(exchange)
+        self._gate.log.begin(exchange.entry)
 
-    def requestheaders(self, flow: Flow) -> None:
-        self._describe(flow)
-        self._gate.log.begin(flow.entry)
+    def note_decision(self, exchange: Exchange, decision: Decision) -> None:
+        """The log names the policy and the rule under which the request left."""
+        entry, verdict = exchange.entry, decision.verdict
+        entry.policy, entry.profile = decision.policy.digest, decision.client.profile.name
+        entry.decision, entry.code, entry.rule = verdict.decision, verdict.code, verdict.rule
 
-    def finished(self, flow: Flow) -> None:
-        if flow.inspected_connect and flow.requests_carried:
-            return
-        entry, failure = flow.entry, flow.failure
-        if entry.policy is None:
-            self._describe(flow)
-        entry.address = str(flow.address) if flow.address else None
-        entry.bytes_up, entry.bytes_down = flow.up.count, flow.down.count
-        entry.duration_ms = round((monotonic() - flow.started) * 1000, 1)
-        if flow.answered:
-            entry.status = flow.response.status_code if flow.response else 200
+    def finish(self, exchange: Exchange) -> None:
+        if exchange.requests_carried:
+            return  # Each request inside the CONNECT has a record of its own.
+        entry, failure = exchange.entry, exchange.failure
+        if entry.source is None:
+            self._describe(exchange)
+        entry.address = spell(exchange.addresses[0]) if exchange.connected else None
+        entry.bytes_up, entry.bytes_down = exchange.up.count, exchange.down.count
+        entry.duration_ms = round((monotonic() - exchange.started) * 1000, 1)
+        entry.status = exchange.status
         if isinstance(failure, Refusal):
-            self._note_refusal(flow, failure)
+            self._note_refusal(exchange, failure)
         elif failure:
             entry.decision = entry.decision or "abort"
             entry.detail = str(failure) or "the client left"
@@ -53,32 +58,34 @@ class Audit:
         self._flush_due = False
         self._gate.log.flush()
 
-    def _describe(self, flow: Flow) -> None:
-        entry = flow.entry
-        entry.policy = self._gate.policy.digest
-        method = flow.request.data.method[:256].decode("latin-1")
-        entry.method = method if method in HTTPMethod.__members__ else self._masked(method)[:32] or None
-        if hasattr(flow, "client"):
-            entry.client, entry.profile = flow.client.name, flow.client.profile.name
+    def _describe(self, exchange: Exchange) -> None:
+        entry, stream, client, decision = exchange.entry, exchange.stream, exchange.client, exchange.decision
+        method = stream.head.method
+        entry.policy, entry.source = entry.policy or self._gate.policy.digest, spell(stream.source)
+        entry.method = _METHODS.get(method) or self._masked(method[:256].decode("latin-1"))[:32] or None
+        if client:
+            entry.client, entry.profile = client.name, client.profile.name
         entry.client = entry.client or entry.source
-        entry.kind = "tunnel" if flow.tunnel else "connect" if flow.inspected_connect else "http"
-        known = flow if hasattr(flow, "asked") else flow.connect
-        if known is not None:
-            target = known.target
+        if method == b"CONNECT":
+            entry.kind = "tunnel" if decision and not decision.inspects else "connect"
+        if request := exchange.request or (stream.connect and stream.connect.request):
+            target = request.target
             entry.url, entry.host = self._masked(target.url), self._masked(target.host.name)
             entry.port = target.port
-            if known.asked.websocket:
+            if request.websocket:
                 entry.kind = "websocket"
+            if client and target.host.name == INTERNAL_HOST:
+                entry.decision, entry.rule = "allow", "internal"
 
-    def _note_refusal(self, flow: Flow, refusal: Refusal) -> None:
+    def _note_refusal(self, exchange: Exchange, refusal: Refusal) -> None:
         """`deny` is the gate saying no. `abort` is an exchange that it allowed and that did not complete."""
-        entry, status = flow.entry, refusal.code.status
-        cut_short = flow.sent and (flow.broken or status != 403)
-        entry.decision = "abort" if cut_short or (flow.admitted and status in (502, 504)) else "deny"
+        entry, status, answered = exchange.entry, refusal.code.status, exchange.status is not None
+        cut_short = exchange.sent and (answered or status != 403)
+        entry.decision = "abort" if cut_short or (entry.begun and status in (502, 504)) else "deny"
         notes = [
             refusal.message,
             refusal.detail,
-            f"It had been answered {entry.status}." if flow.broken else None,
+            f"It had been answered {exchange.status}." if answered else None,
         ]
         entry.detail = self._masked(" ".join(filter(None, notes)))
         entry.code, entry.rule, entry.status = refusal.code, refusal.rule or entry.rule, status

@@ -1,19 +1,24 @@
 """Charges requests and bytes to the store before they pass, so that a budget is exact across processes."""
 
 import asyncio
-from collections.abc import Awaitable
 from functools import partial
 
 from exitgate.policy.budget import Counter, Kind, counters
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.units import format_size
 from exitgate.store.ledger import Charge
-from exitgate_addons.flow import Flow
-from exitgate_addons.framing import head_size
+from exitgate_addons import framing
+from exitgate_addons.exchange import Exchange
 from exitgate_addons.gate import Gate
+from exitgate_addons.plan import Decision
 
-PAUSES_FOR_A_PLACE = (0.005, 0.05, 0.25)
-"""A client has its last byte, and may ask another process, a moment before the store frees its place."""
+LEASE_RETRY_SECONDS = (0.005, 0.05, 0.25)
+"""A client has its last byte, and may ask another process, a moment before the store releases its lease."""
+
+
+def applies(decision: Decision) -> bool:
+    client = decision.client
+    return client.profile.budget is not None or (client.grant is not None and client.grant.budget is not None)
 
 
 class Budgets:
@@ -21,50 +26,43 @@ class Budgets:
         self._ledger = gate.ledger
         self._releasing: set[asyncio.Task[None]] = set()
 
-    def requestheaders(self, flow: Flow) -> Awaitable[None] | None:
-        found = counters(flow.client)
-        return self._admit(flow, found) if found else None
-
-    http_connect = requestheaders
-
-    def recheck(self, flow: Flow) -> None:
-        self._set_tolls(flow, counters(flow.client))
-
-    def finished(self, flow: Flow) -> None:
-        if flow.metadata.get("lease"):
-            task = asyncio.create_task(self._ledger.release(flow.entry.id))
-            self._releasing.add(task)
-            task.add_done_callback(self._releasing.discard)
-
-    async def _admit(self, flow: Flow, found: list[Counter]) -> None:
-        if flow.inspected_connect:
+    async def charge(self, exchange: Exchange, decision: Decision) -> None:
+        """Charge the request, its head, and what has been read of its body."""
+        found = counters(decision.client)
+        if decision.inspects:
             # On a counter of its own, or a client that connects anew for each request would pay twice.
             rates = [c._replace(key=f"connect:{c.key}") for c in found if c.kind == "rate"]
             await self._spend(rates, {"rate": 1})
             return
-        if places := {counter.key: counter.limit for counter in found if counter.kind == "concurrency"}:
-            flow.metadata["lease"] = True
-            await self._take_a_place(flow, places)
-        await self._spend(
-            found, {"requests": 1, "rate": 1, "upload_bytes": head_size(flow.request), "download_bytes": 0}
-        )
-        self._set_tolls(flow, found)
+        if limits := {counter.key: counter.limit for counter in found if counter.kind == "concurrency"}:
+            exchange.cleanups.append(partial(self._release, exchange.entry.id))
+            await self._acquire(exchange.entry.id, limits)
+        size = framing.size(decision.head) + exchange.up.count
+        await self._spend(found, {"requests": 1, "rate": 1, "upload_bytes": size, "download_bytes": 0})
 
-    async def _take_a_place(self, flow: Flow, places: dict[str, int]) -> None:
-        pauses = iter(PAUSES_FOR_A_PLACE)
-        while not await self._ledger.hold(flow.entry.id, places):
+    def charge_bytes(self, exchange: Exchange, decision: Decision) -> None:
+        """From now on, have each chunk charged before it goes on."""
+        found = counters(decision.client)
+        kinds = {counter.kind for counter in found}
+        spend = partial(self._spend_bytes, found)
+        exchange.up.charge = partial(spend, "upload_bytes") if "upload_bytes" in kinds else None
+        exchange.down.charge = partial(spend, "download_bytes") if "download_bytes" in kinds else None
+
+    async def _acquire(self, lease: str, limits: dict[str, int]) -> None:
+        pauses = iter(LEASE_RETRY_SECONDS)
+        while not await self._ledger.hold(lease, limits):
             if (pause := next(pauses, None)) is None:
                 raise Refusal(
                     Code.BUDGET_EXHAUSTED, "Too many requests at once.", rule="budget", retry_after=1
                 )
             await asyncio.sleep(pause)
 
-    def _set_tolls(self, flow: Flow, found: list[Counter]) -> None:
-        kinds = {counter.kind for counter in found}
-        flow.up.toll = partial(self._toll, found, "upload_bytes") if "upload_bytes" in kinds else None
-        flow.down.toll = partial(self._toll, found, "download_bytes") if "download_bytes" in kinds else None
+    def _release(self, lease: str) -> None:
+        task = asyncio.create_task(self._ledger.release(lease))
+        self._releasing.add(task)
+        task.add_done_callback(self._releasing.discard)
 
-    async def _toll(self, found: list[Counter], kind: Kind, size: int) -> None:
+    async def _spend_bytes(self, found: list[Counter], kind: Kind, size: int) -> None:
         await self._spend(found, {kind: size}, drain=True)
 
     async def _spend(self, found: list[Counter], amounts: dict[Kind, int], drain: bool = False) -> None:

@@ -4,26 +4,37 @@ The gate writes the whole response. Of the origin's, it repeats the status, a Lo
 """
 
 import re
-from collections.abc import Awaitable
 
-from mitmproxy import http
-
+from exitgate.audit.entry import Entry
 from exitgate.brief.fence import fenced, plain_url
 from exitgate.brief.model import BriefInput
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.redirects import resolve_location
 from exitgate.store.errors import QueueFull
-from exitgate_addons.flow import Flow
 from exitgate_addons.gate import Gate
-from exitgate_addons.pages import MAX_URL_LENGTH, Pages, is_redirect, source_url
+from exitgate_addons.message import Field, RequestHead, Response, as_text
+from exitgate_addons.pages import MAX_URL_LENGTH, Pages, source_url
+from exitgate_addons.plan import Decision
+from exitgate_addons.redirects import is_redirect
 from exitgate_addons.responses import own_response
 
 WORKER_SECONDS = 60
 
-_TYPES = {"text": "text/markdown; charset=utf-8", "json": "application/json"}
+_TYPES = {"text": b"text/markdown; charset=utf-8", "json": b"application/json"}
 # With these statuses, a client would not take the body for the whole page.
 _BECOME_200 = frozenset({204, 205, 206, 304})
 _WEIGHT = re.compile(r";\s*q=([01](?:\.[0-9]{0,3})?)")
+
+
+def ask_for_page(decision: Decision, head: RequestHead) -> RequestHead:
+    if decision.request.websocket:  # Observe mode lets one get this far.
+        message = f"WebSockets are not allowed for {decision.request.target.host}."
+        raise Refusal(Code.PROTOCOL_NOT_ALLOWED, message)
+    validators = (b"if-none-match", b"if-modified-since") if head.method in (b"GET", b"HEAD") else ()
+    headers = head.headers.without({b"range", b"if-range", *validators})
+    if _prefers_json(headers.text(b"accept")):
+        headers = headers.setting((b"Accept", b"*/*"))  # That wish was for the gate, not for the origin.
+    return head._replace(headers=headers.setting((b"Accept-Encoding", b"gzip, deflate, br, zstd")))
 
 
 class Delivery:
@@ -31,54 +42,34 @@ class Delivery:
         self._captures = gate.captures
         self._pages = pages
 
-    def requestheaders(self, flow: Flow) -> None:
-        form, headers = flow.allow.rule.deliver, flow.request.headers
-        if form == "raw":
-            return
-        if flow.asked.websocket:  # Observe mode lets one get this far.
-            raise Refusal(Code.PROTOCOL_NOT_ALLOWED, f"WebSockets are not allowed for {flow.target.host}.")
-        if _prefers_json(headers.get("accept", "")):
-            form, headers["Accept"] = "json", "*/*"  # That wish was for the gate, not for the origin.
-        flow.metadata["delivery"] = form
-        headers["Accept-Encoding"] = "gzip, deflate, br, zstd"
-        validators = ("if-none-match", "if-modified-since") if flow.asked.method in ("GET", "HEAD") else ()
-        for name in ("range", "if-range", *validators):
-            headers.pop(name, None)
-
-    def recheck(self, flow: Flow) -> None:
-        if flow.allow.rule.deliver != "raw" and "delivery" not in flow.metadata and flow.target.resource:
-            message = f"{flow.target.host} is no longer delivered raw."
-            raise Refusal(Code.PROTOCOL_NOT_ALLOWED, message, rule=flow.allow.label)
-
-    def responseheaders(self, flow: Flow) -> Awaitable[None] | None:
-        return self._deliver(flow, flow.metadata["delivery"]) if "delivery" in flow.metadata else None
-
-    async def _deliver(self, flow: Flow, form: str) -> None:
-        raw = flow.response
-        assert raw is not None
-        status = 200 if raw.status_code in _BECOME_200 else raw.status_code
+    async def deliver(self, entry: Entry, decision: Decision, raw: Response) -> Response:
+        form = "json" if _prefers_json(decision.head.headers.text(b"accept")) else decision.allow.rule.deliver
+        status = 200 if raw.status in _BECOME_200 else raw.status
+        content, bodiless = b"", decision.request.method == "HEAD"
+        fields: list[Field] = []
         if is_redirect(raw):
-            response = own_response(status, b"", _TYPES[form])
-            response.headers["Location"] = _location(flow, raw)
-        elif flow.asked.method == "HEAD":
-            response = own_response(status, b"", _TYPES[form])
-            del response.headers["content-length"]
-        else:
-            brief = await self._converted(flow, raw)
-            response = own_response(status, _written(brief, form).encode(), _TYPES[form])
-            response.headers["X-Exitgate-Render-Required"] = str(brief.render_required).lower()
+            fields.append((b"Location", _location(decision, raw).encode()))
+        elif not bodiless:
+            brief = await self._converted(entry, decision, raw)
+            content = _written(brief, form).encode()
+            fields.append((b"X-Exitgate-Render-Required", b"true" if brief.render_required else b"false"))
             if brief.code or brief.render_required:
-                flow.entry.detail = brief.code or "renderRequired"
-        response.headers["X-Exitgate-Delivery"] = form
-        response.headers["X-Exitgate-Source"] = plain_url(source_url(flow))
-        response.headers["X-Exitgate-Status"] = str(raw.status_code)
-        if re.fullmatch(r"[0-9]{1,6}", seconds := raw.headers.get("retry-after", "")):
-            response.headers["Retry-After"] = seconds
-        flow.respond(response)
+                entry.detail = brief.code or "renderRequired"
+        fields += [
+            (b"X-Exitgate-Delivery", form.encode()),
+            (b"X-Exitgate-Source", plain_url(source_url(decision)).encode()),
+            (b"X-Exitgate-Status", b"%d" % raw.status),
+        ]
+        if re.fullmatch(rb"[0-9]{1,6}", seconds := raw.headers.get(b"retry-after")):
+            fields.append((b"Retry-After", seconds))
+        response = own_response(status, content, _TYPES[form], *fields)
+        if bodiless and not is_redirect(raw):
+            return response._replace(headers=response.headers.without({b"content-length"}))
+        return response
 
-    async def _converted(self, flow: Flow, raw: http.Response) -> BriefInput:
-        with self._pages.copying(flow, raw) as copy:
-            while flow.response_body and (data := await anext(flow.response_body, None)) is not None:
+    async def _converted(self, entry: Entry, decision: Decision, raw: Response) -> BriefInput:
+        with self._pages.copying(entry, decision, raw) as copy:
+            while raw.body and (data := await anext(raw.body, None)) is not None:
                 if not self._pages.add(copy, data):
                     break
             try:
@@ -88,7 +79,7 @@ class Delivery:
                     Code.OVERLOADED, "Too many pages wait to be converted.", retry_after=2
                 ) from None
         del copy
-        stored = await self._captures.wait(flow.entry.id, WORKER_SECONDS)
+        stored = await self._captures.wait(entry.id, WORKER_SECONDS)
         if stored is None or stored.json is None:
             raise Refusal(Code.TIMEOUT, f"No worker converted the page within {WORKER_SECONDS}s.")
         return BriefInput.model_validate_json(stored.json)
@@ -104,10 +95,11 @@ def _written(brief: BriefInput, form: str) -> str:
     return fenced(brief)
 
 
-def _location(flow: Flow, raw: http.Response) -> str:
-    """One absolute URL, without credentials or a fragment. Redirects has already judged where it leads."""
+def _location(decision: Decision, raw: Response) -> str:
+    """One absolute URL, without credentials or a fragment. Where it leads has been judged already."""
     try:
-        url = plain_url(resolve_location(flow.target, raw.headers.get_all("location")[0])[0].url)
+        first = as_text(raw.headers.all(b"location")[0])
+        url = plain_url(resolve_location(decision.request.target, first)[0].url)
     except ValueError:
         raise Refusal(Code.REDIRECT_NOT_ALLOWED, "The redirect is not to a valid HTTP URL.") from None
     if len(url) > MAX_URL_LENGTH:

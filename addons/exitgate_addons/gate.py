@@ -1,25 +1,53 @@
-"""What the addons of one process share."""
+"""What the guards of one process share."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
+from exitgate.audit import metrics
 from exitgate.audit.writer import RequestLog
-from exitgate.config.settings import Settings
+from exitgate.config.keys import read_signing_key
+from exitgate.config.settings import Endpoint, Settings
+from exitgate.launch.messages import Rulebook
 from exitgate.net.own import OwnAddresses
 from exitgate.net.resolver import Resolver
-from exitgate.policy.model import Policy
-from exitgate.store.captures import Captures
-from exitgate.store.ledger import Ledger
+from exitgate.store import open_captures, open_ledger
+from exitgate_addons.plan import Plans
 
 
-@dataclass(slots=True)
 class Gate:
-    """`policy` and `grant_keys` are replaced on a reload, so read them anew for each request."""
+    """`adopt` replaces `policy`, `plans` and `grant_keys`, so read them anew for each request."""
 
-    settings: Settings
-    policy: Policy
-    grant_keys: tuple[bytes, ...]
-    log: RequestLog
-    ledger: Ledger
-    captures: Captures
-    resolver: Resolver
-    own: OwnAddresses
+    def __init__(
+        self, settings: Settings, rulebook: Rulebook, listeners: Sequence[Endpoint], ca_pem: bytes
+    ) -> None:
+        state = settings.state
+        self.settings = settings
+        self.ca_pem = ca_pem
+        self.log = RequestLog(
+            state.audit,
+            read_signing_key(state.audit_key),
+            stdout=settings.log_stdout,
+            rotate_bytes=settings.log_rotate_bytes,
+            keep_seconds=settings.log_keep_seconds,
+            keep_bytes=settings.log_keep_bytes,
+        )
+        self.ledger = open_ledger(settings.store, state)
+        self.captures = open_captures(settings.store, state)
+        self.resolver = Resolver(settings.dns, _observe_lookup)
+        self.own = OwnAddresses(listeners)
+        self.adopt(rulebook)
+
+    def adopt(self, rulebook: Rulebook) -> None:
+        self.policy, self.plans, self.grant_keys = rulebook.policy, Plans(), rulebook.grant_keys
+        path = self.settings.policy
+        self.log.event("policy_loaded", policy=self.policy.digest, file=path and str(path))
+
+    async def close(self) -> None:
+        self.log.close()
+        await self.ledger.close()
+        await self.captures.close()
+
+
+def _observe_lookup(result: str, seconds: float) -> None:
+    metrics.DNS_LOOKUPS.labels(result).inc()
+    if result != "cached":
+        metrics.DNS_SECONDS.observe(seconds)

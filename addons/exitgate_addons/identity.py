@@ -4,7 +4,6 @@ import asyncio
 import base64
 import contextlib
 import time
-from collections.abc import Awaitable
 from functools import lru_cache
 
 from exitgate.policy import grants
@@ -12,8 +11,9 @@ from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.document import DEFAULT_PROFILE
 from exitgate.policy.identity import Client, identify_grant, identify_source
 from exitgate.store.errors import StoreUnavailable
-from exitgate_addons.flow import Flow
+from exitgate_addons.exchange import Exchange
 from exitgate_addons.gate import Gate
+from exitgate_addons.message import as_text
 
 RIDE_OUT_SECONDS = 60
 """How old the list of revocations may get while the store is down, before grants stop working."""
@@ -28,23 +28,28 @@ class Identity:
         self._seen: set[str] = set()
         self._recorded: frozenset[str] = frozenset()
 
-    def requestheaders(self, flow: Flow) -> Awaitable[None] | None:
-        if flow.credential is None:
-            flow.client = self._by_source(flow)
-            return None
-        return self._by_grant(flow, flow.credential)
+    async def prepare(self, exchange: Exchange, credential: bytes) -> None:
+        """Do all the waiting that `client` needs for a credential."""
+        claims = _claims(credential, self._gate.grant_keys)
+        exchange.entry.client, exchange.entry.grant = claims.client, claims.id
+        await self.refresh()
+        self._holder(claims)
+        if claims.id not in self._seen:
+            await self._record_first_sight(claims)
 
-    http_connect = requestheaders
+    def client(self, exchange: Exchange) -> Client:
+        """Return who is asking, under the policy, the keys and the revocations of this moment."""
+        if exchange.credential is not None:
+            return self._holder(_claims(exchange.credential, self._gate.grant_keys))
+        policy, settings, source = self._gate.policy, self._gate.settings, exchange.stream.source
+        if settings.client or settings.profile:
+            profile = policy.profiles[settings.profile] if settings.profile else policy.default
+            return Client(settings.client or str(source), profile)
+        return identify_source(policy, source)
 
-    def recheck(self, flow: Flow) -> None:
-        if flow.credential is None:
-            flow.client = self._by_source(flow)
-        else:
-            flow.client = self._holder(_claims(flow.credential, self._gate.grant_keys))
-
-    def has_lapsed(self, flow: Flow) -> bool:
-        """A quick test of whether `recheck` would now fail."""
-        grant = flow.client.grant if hasattr(flow, "client") else None
+    def has_lapsed(self, client: Client) -> bool:
+        """A quick test of whether the client would now be refused."""
+        grant = client.grant
         return grant is not None and (
             grant.id in self._revoked or grant.expires <= time.time() or self._stale
         )
@@ -52,21 +57,6 @@ class Identity:
     @property
     def _stale(self) -> bool:
         return time.monotonic() - self._read_at > RIDE_OUT_SECONDS
-
-    def _by_source(self, flow: Flow) -> Client:
-        policy, settings = self._gate.policy, self._gate.settings
-        if settings.client or settings.profile:
-            profile = policy.profiles[settings.profile] if settings.profile else policy.default
-            return Client(settings.client or str(flow.source), profile)
-        return identify_source(policy, flow.source)
-
-    async def _by_grant(self, flow: Flow, credential: str) -> None:
-        claims = _claims(credential, self._gate.grant_keys)
-        flow.entry.client, flow.entry.grant = claims.client, claims.id
-        await self.refresh()
-        flow.client = self._holder(claims)
-        if claims.id not in self._seen:
-            await self._record_first_sight(claims)
 
     def _holder(self, claims: grants.Claims) -> Client:
         client = identify_grant(self._gate.policy, claims, time.time(), self._revoked)
@@ -115,8 +105,8 @@ class Identity:
 
 
 @lru_cache(maxsize=1024)
-def _claims(credential: str, keys: tuple[bytes, ...]) -> grants.Claims:
-    scheme, _, encoded = credential.partition(" ")
+def _claims(credential: bytes, keys: tuple[bytes, ...]) -> grants.Claims:
+    scheme, _, encoded = as_text(credential).partition(" ")
     try:
         if scheme.lower() == "bearer":
             return grants.verify(encoded, keys)

@@ -1,55 +1,34 @@
 """Answers `http://exitgate.internal/`: read-only, and about the calling client alone."""
 
-from collections.abc import Awaitable
-
-from mitmproxy import http
-
-from exitgate.policy.decide import decide_internal
+from exitgate.policy.decide import Request, decide_internal
 from exitgate.policy.identity import Client
 from exitgate.policy.rules import Match
-from exitgate.policy.target import INTERNAL_HOST
-from exitgate_addons.flow import Flow
 from exitgate_addons.gate import Gate
+from exitgate_addons.message import Response
 from exitgate_addons.responses import json_response, own_response
 
 _PATHS = ("/ca.pem", "/policy", "/briefs/ID")
 
 
-class Internal:
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
-        self._ca = gate.settings.state.ca_cert.read_bytes()
+async def answer(gate: Gate, client: Client, request: Request) -> Response:
+    decide_internal(client.profile, request).enforce()
+    match request.target.path.split("/")[1:]:
+        case ["ca.pem"]:
+            return own_response(200, gate.ca_pem, b"application/x-pem-file")
+        case ["policy"]:
+            return json_response(200, _what_is_allowed(client))
+        case ["briefs", brief_id]:
+            return await _brief(gate, brief_id, client)
+    return json_response(200 if request.target.path == "/" else 404, {"paths": _PATHS})
 
-    def http_connect(self, flow: Flow) -> None:
-        if flow.target.host.name == INTERNAL_HOST:
-            flow.entry.decision, flow.entry.rule = "allow", "internal"
-            flow.respond(own_response(200, b"", "text/plain"))
 
-    def requestheaders(self, flow: Flow) -> Awaitable[None] | None:
-        return self._answer(flow) if flow.target.host.name == INTERNAL_HOST else None
-
-    async def _answer(self, flow: Flow) -> None:
-        decide_internal(flow.client.profile, flow.asked).enforce()
-        flow.entry.decision, flow.entry.rule = "allow", "internal"
-        match flow.target.path.split("/")[1:]:
-            case ["ca.pem"]:
-                flow.respond(own_response(200, self._ca, "application/x-pem-file"))
-            case ["policy"]:
-                flow.respond(json_response(200, _what_is_allowed(flow.client)))
-            case ["briefs", brief_id]:
-                flow.respond(await self._brief(brief_id, flow.client))
-            case _:
-                flow.respond(json_response(200 if flow.target.path == "/" else 404, {"paths": _PATHS}))
-
-    async def _brief(self, brief_id: str, client: Client) -> http.Response:
-        stored = await self._gate.captures.brief(brief_id[:100])
-        if stored is None or stored.client != client.name:
-            return json_response(404, {"message": "There is no such brief input."})
-        if stored.json is not None:
-            return own_response(200, stored.json.encode(), "application/json")
-        pending = json_response(202, {"message": "The page has not been converted yet."})
-        pending.headers["Retry-After"] = "1"
-        return pending
+async def _brief(gate: Gate, brief_id: str, client: Client) -> Response:
+    stored = await gate.captures.brief(brief_id[:100])
+    if stored is None or stored.client != client.name:
+        return json_response(404, {"message": "There is no such brief input."})
+    if stored.json is not None:
+        return own_response(200, stored.json.encode(), b"application/json")
+    return json_response(202, {"message": "The page has not been converted yet."}, (b"Retry-After", b"1"))
 
 
 def _what_is_allowed(client: Client) -> dict[str, object]:

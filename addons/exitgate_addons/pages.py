@@ -7,16 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from mitmproxy import http
-
 from exitgate.audit import metrics
+from exitgate.audit.entry import Entry
 from exitgate.audit.masking import mask
 from exitgate.brief.decode.media import UNKNOWN, declared_type, kind_of
-from exitgate.policy.redirects import REDIRECT_STATUSES
 from exitgate.store.captures import Capture
 from exitgate.store.errors import QueueFull, StoreUnavailable
-from exitgate_addons.flow import Flow
 from exitgate_addons.gate import Gate
+from exitgate_addons.message import Response
+from exitgate_addons.plan import Decision
 
 MAX_PAGE_BYTES = 16 << 20
 MAX_SAMPLE_BYTES = 64 << 10
@@ -32,8 +31,9 @@ logger = logging.getLogger(__name__)
 class Copy:
     """`truncated` and `crowded_out` each mean that no more of the body is wanted."""
 
-    flow: Flow
-    response: http.Response
+    entry: Entry
+    decision: Decision
+    response: Response
     body: bytearray = field(default_factory=bytearray)
     truncated: bool = False
     crowded_out: bool = False
@@ -46,16 +46,16 @@ class Pages:
         self._last_result = "queued"
 
     @contextmanager
-    def copying(self, flow: Flow, response: http.Response) -> Iterator[Copy]:
-        copy = Copy(flow, response)
+    def copying(self, entry: Entry, decision: Decision, response: Response) -> Iterator[Copy]:
+        copy = Copy(entry, decision, response)
         try:
             yield copy
         finally:
-            self._copying -= Counter({flow.client.name: len(copy.body)})
+            self._copying -= Counter({decision.client.name: len(copy.body)})
 
     def add(self, copy: Copy, data: bytes) -> bool:
         """Return whether more is wanted."""
-        client = copy.flow.client.name
+        client = copy.decision.client.name
         kept = data[: _limit(copy.response) - len(copy.body)]
         copy.truncated = len(kept) < len(data)
         copy.crowded_out = self._copying[client] + self._copying.total() + 2 * len(kept) > MAX_COPYING_BYTES
@@ -71,10 +71,8 @@ class Pages:
             await self._gate.captures.put(_capture(copy, urgent))
         except (QueueFull, StoreUnavailable) as error:
             result = "full" if isinstance(error, QueueFull) else "unavailable"
-            flow = copy.flow
-            self._gate.log.event(
-                "capture_lost", request=flow.entry.id, client=flow.client.name, reason=result
-            )
+            client = copy.decision.client.name
+            self._gate.log.event("capture_lost", request=copy.entry.id, client=client, reason=result)
             if result != self._last_result:
                 logger.warning("captures are being lost: %s", error)
             self._count(result)
@@ -86,34 +84,30 @@ class Pages:
         metrics.CAPTURES.labels(result).inc()
 
 
-def source_url(flow: Flow) -> str:
-    return mask(flow.target.url, MAX_URL_LENGTH)
+def source_url(decision: Decision) -> str:
+    return mask(decision.request.target.url, MAX_URL_LENGTH)
 
 
-def is_redirect(response: http.Response) -> bool:
-    return response.status_code in REDIRECT_STATUSES and "location" in response.headers
-
-
-def _limit(response: http.Response) -> int:
-    media_type = declared_type(response.headers.get("content-type")) or UNKNOWN
+def _limit(response: Response) -> int:
+    media_type = declared_type(response.headers.text(b"content-type")) or UNKNOWN
     if media_type == "text/event-stream":
         return 0  # It may never end.
     return MAX_PAGE_BYTES if media_type == UNKNOWN or kind_of(media_type) else MAX_SAMPLE_BYTES
 
 
 def _capture(copy: Copy, urgent: bool) -> Capture:
-    flow, headers = copy.flow, copy.response.headers
+    entry, decision, headers = copy.entry, copy.decision, copy.response.headers
     return Capture(
-        id=flow.entry.id,
-        client=flow.client.name,
-        url=flow.entry.redirected_from or source_url(flow),
-        final_url=source_url(flow),
-        status=copy.response.status_code,
-        content_type=headers.get("content-type"),
-        content_encoding=headers.get("content-encoding"),
+        id=entry.id,
+        client=decision.client.name,
+        url=entry.redirected_from or source_url(decision),
+        final_url=source_url(decision),
+        status=copy.response.status,
+        content_type=headers.text(b"content-type") or None,
+        content_encoding=headers.text(b"content-encoding") or None,
         fetched_at=datetime.now(UTC),
         body=bytes(copy.body),
         truncated=copy.truncated,
-        quarantine=flow.allow.rule.quarantine,
+        quarantine=decision.allow.rule.quarantine,
         urgent=urgent,
     )

@@ -1,20 +1,41 @@
 """Judges where a redirect leads before the client sees it, and follows the chain across requests."""
 
-import contextlib
+from contextlib import suppress
+from typing import NamedTuple
 
+from exitgate.audit.entry import Entry
 from exitgate.audit.masking import mask
 from exitgate.policy import redirects
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.decide import Request, decide, vet_address
+from exitgate.policy.identity import Client
 from exitgate.policy.redirects import Hop, hop_key
 from exitgate.policy.target import Target
 from exitgate.store.errors import StoreUnavailable
-from exitgate_addons.flow import Flow
 from exitgate_addons.gate import Gate
+from exitgate_addons.message import Headers, RequestHead, Response, as_text
+from exitgate_addons.plan import Decision
 
 HOP_SECONDS = 60
 """How long after a redirect a request for its Location counts as following it."""
 MAX_LOCATIONS = 4
+
+
+class Arrival(NamedTuple):
+    """How a request came by its URL."""
+
+    hop: Hop
+    from_elsewhere: bool
+    """The chain began at another origin, so it stays without secrets however its host redirects it."""
+
+
+def is_redirect(response: Response) -> bool:
+    return response.status in redirects.REDIRECT_STATUSES and b"location" in response.headers
+
+
+def without_foreign_credentials(head: RequestHead, target: Target, arrival: Arrival) -> RequestHead:
+    kept = redirects.without_credentials(head.headers.fields, arrival.hop.foreign_to(target))
+    return head._replace(headers=Headers(kept))
 
 
 class Redirects:
@@ -23,55 +44,61 @@ class Redirects:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
 
-    async def requestheaders(self, flow: Flow) -> None:
-        headers = flow.request.headers
-        flow.hop = await self._recall(flow, flow.target)
-        if flow.hop:
-            flow.entry.redirected_from = flow.hop.from_url
-            foreign = flow.hop.foreign_to(flow.target)
-            headers.fields = tuple(redirects.without_credentials(headers.fields, foreign))
-        flow.metadata["client_fields"] = headers.fields  # As they were before any secret was added.
+    async def arrival(self, decision: Decision) -> Arrival | None:
+        client, target = decision.client, decision.request.target
+        if not (hop := await self._recall(client, target)):
+            return None
+        try:
+            marked = bool(hop.from_url and await self._gate.ledger.recall(_elsewhere_key(client, target)))
+        except StoreUnavailable:
+            marked = True
+        return Arrival(hop, marked)
 
-    async def responseheaders(self, flow: Flow) -> None:
-        response, hop = flow.response, flow.hop
-        assert response is not None
-        is_redirect = response.status_code in redirects.REDIRECT_STATUSES
-        locations = response.headers.get_all("location") if is_redirect else []
+    async def check(
+        self, entry: Entry, decision: Decision, arrival: Arrival | None, response: Response, diverted: bool
+    ) -> None:
+        """`diverted` says that the request was kept from its host's secrets because of where it came from."""
+        client, here = decision.client, decision.request.target
+        hop = arrival.hop if arrival else None
         if hop and hop.number:
             # This hop is spent. Its credentials stay known, for requests redirected at the same time.
-            await self._remember(flow, flow.target, Hop(0, None, hop.credentials))
-        if not locations:
+            await self._remember(hop_key(client.name, here), Hop(0, None, hop.credentials).dumps())
+        if not is_redirect(response):
             return
         number = (hop.number if hop else 0) + 1
-        if number > flow.allow.limits.redirects:
+        if number > decision.allow.limits.redirects:
             raise Refusal(Code.TOO_MANY_REDIRECTS, f"More than {number - 1} redirects followed one another.")
-        for target in await self._targets(flow, response.status_code, locations):
-            known = await self._recall(flow, target)
-            sent = redirects.credential_digests(flow.metadata["client_fields"])
-            credentials = redirects.merged({flow.target.origin: sent}, hop, known)
-            await self._remember(flow, target, Hop(number, mask(flow.entry.url or "", 2048), credentials))
+        head = without_foreign_credentials(decision.head, here, arrival) if arrival else decision.head
+        for target in await self._targets(entry, decision, response):
+            sent = {here.origin: redirects.credential_digests(head.headers.fields)}
+            credentials = redirects.merged(sent, hop, await self._recall(client, target))
+            if diverted:
+                await self._remember(_elsewhere_key(client, target), "1")
+            following = Hop(number, mask(entry.url or "", 2048), credentials)
+            await self._remember(hop_key(client.name, target), following.dumps())
 
-    async def _targets(self, flow: Flow, status: int, locations: list[str]) -> list[Target]:
-        checked = flow.allow.rule.redirects == "check"
+    async def _targets(self, entry: Entry, decision: Decision, response: Response) -> list[Target]:
+        request, checked = decision.request, decision.allow.rule.redirects == "check"
+        locations = set(map(as_text, response.headers.all(b"location")))
         try:
-            if len(set(locations)) > MAX_LOCATIONS:
+            if len(locations) > MAX_LOCATIONS:
                 raise ValueError
-            targets = [t for each in set(locations) for t in redirects.resolve_location(flow.target, each)]
+            targets = [t for each in locations for t in redirects.resolve_location(request.target, each)]
         except ValueError:
             if checked:
                 raise Refusal(Code.REDIRECT_NOT_ALLOWED, "The redirect is not to a valid HTTP URL.") from None
             return []
         for target in targets if checked else ():
-            await self._judge(flow, redirects.follow(flow.asked, status, target))
+            await self._judge(entry, decision, redirects.follow(request, response.status, target))
         return targets
 
-    async def _judge(self, flow: Flow, request: Request) -> None:
-        gate, client, target = self._gate, flow.client, request.target
+    async def _judge(self, entry: Entry, decision: Decision, request: Request) -> None:
+        gate, client, target = self._gate, decision.client, request.target
         try:
             allow = decide(client.profile, request, client.space).enforce()
-            if target.host != flow.target.host and target.host.address is None:
+            if target.host != decision.request.target.host and target.host.address is None:
                 about = {"host": target.host.name, "origin": target.origin, "profile": client.profile.name}
-                gate.log.event("redirect_lookup", request=flow.entry.id, client=client.name, **about)
+                gate.log.event("redirect_lookup", request=entry.id, client=client.name, **about)
             for address in await gate.resolver.resolve(target.host, client.name):
                 vet_address(client.profile, allow, request, address, gate.own.reach)
         except Refusal as refusal:
@@ -86,13 +113,17 @@ class Redirects:
                 detail=f"{refusal.code}: {request.method} {target.origin}{target.path}",
             ) from None
 
-    async def _recall(self, flow: Flow, target: Target) -> Hop | None:
+    async def _recall(self, client: Client, target: Target) -> Hop | None:
         try:
-            stored = await self._gate.ledger.recall(hop_key(flow.client.name, target))
+            stored = await self._gate.ledger.recall(hop_key(client.name, target))
         except StoreUnavailable:
             return None
         return Hop.loads(stored) if stored else None
 
-    async def _remember(self, flow: Flow, target: Target, hop: Hop) -> None:
-        with contextlib.suppress(StoreUnavailable):
-            await self._gate.ledger.remember(hop_key(flow.client.name, target), hop.dumps(), HOP_SECONDS)
+    async def _remember(self, key: str, value: str) -> None:
+        with suppress(StoreUnavailable):
+            await self._gate.ledger.remember(key, value, HOP_SECONDS)
+
+
+def _elsewhere_key(client: Client, target: Target) -> str:
+    return f"doubt:{hop_key(client.name, target)}"

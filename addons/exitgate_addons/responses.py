@@ -4,39 +4,38 @@ import json
 import math
 from http import HTTPStatus
 
-from mitmproxy import http
-
 from exitgate.policy.codes import Code, Refusal
-from exitgate_addons.flow import Flow
+from exitgate_addons.message import Field, Headers, RequestHead, Response
 
 
-def own_response(status: int, content: bytes, content_type: str) -> http.Response:
-    headers = http.Headers(
-        [
-            (b"Content-Type", content_type.encode()),
-            (b"Content-Length", b"%d" % len(content)),
-            (b"Cache-Control", b"no-store"),
-            (b"X-Content-Type-Options", b"nosniff"),
-        ]
-    )
+def own_response(status: int, content: bytes, content_type: bytes, *extra: Field) -> Response:
+    fields = [
+        (b"Content-Type", content_type),
+        (b"Content-Length", b"%d" % len(content)),
+        (b"Cache-Control", b"no-store"),
+        (b"X-Content-Type-Options", b"nosniff"),
+        *extra,
+    ]
     reason = HTTPStatus(status).phrase if status in HTTPStatus else ""
-    return http.Response(b"HTTP/1.1", status, reason.encode(), headers, content, None, 0, 0)
+    return Response(status, reason.encode(), Headers(fields), content=content)
 
 
-def json_response(status: int, value: object) -> http.Response:
-    return own_response(status, json.dumps(value).encode() + b"\n", "application/json")
+def json_response(status: int, value: object, *extra: Field) -> Response:
+    return own_response(status, json.dumps(value).encode() + b"\n", b"application/json", *extra)
 
 
-def refusal_response(refusal: Refusal, flow: Flow) -> http.Response:
+def refusal_response(refusal: Refusal, head: RequestHead, request_id: str) -> Response:
     code = refusal.code
-    response = json_response(code.status, {"code": code, "message": refusal.message, "id": flow.entry.id})
-    response.headers["X-Exitgate-Code"] = code
-    response.headers["Proxy-Status"] = f'exitgate; error={code.proxy_error}; details="{code}"'
+    fields = [
+        (b"X-Exitgate-Code", code.encode()),
+        (b"Proxy-Status", f'exitgate; error={code.proxy_error}; details="{code}"'.encode()),
+    ]
     if code is Code.AUTH_REQUIRED:
-        response.headers["Proxy-Authenticate"] = 'Basic realm="exitgate"'
+        fields.append((b"Proxy-Authenticate", b'Basic realm="exitgate"'))
     if refusal.retry_after is not None:
-        response.headers["Retry-After"] = str(max(1, math.ceil(refusal.retry_after)))
-    if flow.request.data.method == b"CONNECT":
-        # Most clients show nothing else of a refused CONNECT.
-        response.reason = f"{response.reason} ({code})"
+        fields.append((b"Retry-After", b"%d" % max(1, math.ceil(refusal.retry_after))))
+    body = {"code": code, "message": refusal.message, "id": request_id}
+    response = json_response(code.status, body, *fields)
+    if head.method == b"CONNECT":  # Most clients show nothing else of a refused CONNECT.
+        return response._replace(reason=b"%b (%b)" % (response.reason, code.encode()))
     return response

@@ -1,4 +1,4 @@
-"""Runs a filter over a body, or over each message of a WebSocket, without holding up other flows."""
+"""Runs a filter over a body, or over each message of a WebSocket, without holding up other exchanges."""
 
 import asyncio
 import codecs
@@ -9,7 +9,7 @@ from wsproto.frame_protocol import CloseReason, Frame, FrameProtocol, Opcode, Pa
 
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.filters import Filter
-from exitgate_addons.flow import Body
+from exitgate_addons.message import Body
 
 SLICE_BYTES = 32 * 1024
 TURN_SECONDS = 0.005

@@ -1,12 +1,13 @@
-"""Refuses a request whose headers, body or WebSocket messages hold a private term. Rules covers the URL."""
+"""Refuses a request whose headers, body or WebSocket messages hold a private term. Rules cover the URL."""
 
-from collections.abc import Awaitable
 from functools import partial
 
 from exitgate.policy.credentials import inside_basic
 from exitgate.policy.decide import refuse_private_terms
 from exitgate.policy.filters import TermFilter
-from exitgate_addons.flow import Body, Flow
+from exitgate_addons.exchange import Exchange
+from exitgate_addons.message import Body, RequestHead, as_text
+from exitgate_addons.plan import Decision
 from exitgate_addons.streams import Messages, filtered
 
 SMALL_BODY_BYTES = 256 * 1024
@@ -20,53 +21,34 @@ _PROTOCOL_WORDS = frozenset(
 )
 
 
-class TermsInHead:
-    def requestheaders(self, flow: Flow) -> None:
-        if not _applies(flow):
-            return
-        request = flow.request.data
-        lines = [request.method]
-        for name, value in request.headers.fields:
-            lines += [name, value, inside_basic(value) or b""]
-        text = b"\n".join(line for line in lines if line.lower() not in _PROTOCOL_WORDS)
-        refuse_private_terms(flow.client.profile, text.decode(errors="surrogateescape"))
-        request.headers.pop("sec-websocket-extensions", None)  # They would compress the messages.
+def wants_whole_body(exchange: Exchange, head: RequestHead) -> bool:
+    return (
+        0 < int(head.headers.get(b"content-length", b"0")) <= SMALL_BODY_BYTES
+        and not exchange.waits_for_continue
+    )
 
 
-class TermsInBody:
-    def requestheaders(self, flow: Flow) -> Awaitable[None] | None:
-        if flow.request_body is None or not _applies(flow):
-            return None
-        headers = flow.request.headers
-        through = TermFilter(
-            flow.client.profile.terms,
-            headers.get("content-encoding", ""),
-            flow.up.cap,
-            # A gRPC client may wait for the answer to one message before it sends the next.
-            eager=headers.get("content-type", "").startswith("application/grpc"),
-        )
-        body = flow.request_body = filtered(flow.request_body, through)
-        is_small = 0 < int(headers.get("content-length", 0)) <= SMALL_BODY_BYTES
-        return _read_ahead(flow, body) if is_small and not flow.waits_for_continue else None
-
-    def responseheaders(self, flow: Flow) -> None:
-        if flow.response and flow.response.status_code == 101 and flow.request_body and _applies(flow):
-            messages = Messages(
-                partial(TermFilter, flow.client.profile.terms, cap=flow.up.cap), from_client=True
-            )
-            flow.request_body = filtered(flow.request_body, messages)
+def check_head(decision: Decision) -> None:
+    lines = [decision.head.method]
+    for name, value in decision.head.headers.fields:
+        lines += [name, value, inside_basic(value) or b""]
+    text = b"\n".join(line for line in lines if line.lower() not in _PROTOCOL_WORDS)
+    refuse_private_terms(decision.client.profile, as_text(text))
 
 
-def _applies(flow: Flow) -> bool:
-    return bool(flow.client.profile.terms) and flow.allow.rule.private_terms == "refuse"
+def plain_messages(head: RequestHead) -> RequestHead:
+    """A WebSocket's extensions would compress its messages."""
+    return head._replace(headers=head.headers.without({b"sec-websocket-extensions"}))
 
 
-async def _read_ahead(flow: Flow, body: Body) -> None:
-    whole = bytearray()
-    async for data in body:
-        whole += data
-    flow.request_body = _as_body(bytes(whole))
+def check_body(exchange: Exchange, decision: Decision, body: Body) -> Body:
+    headers = decision.head.headers
+    # A gRPC client may wait for the answer to one message before it sends the next.
+    eager = headers.get(b"content-type").startswith(b"application/grpc")
+    coding = headers.text(b"content-encoding")
+    return filtered(body, TermFilter(decision.plan.terms, coding, exchange.up.cap, eager=eager))
 
 
-async def _as_body(data: bytes) -> Body:
-    yield data
+def check_messages(exchange: Exchange, decision: Decision, frames: Body) -> Body:
+    new_filter = partial(TermFilter, decision.plan.terms, cap=exchange.up.cap)
+    return filtered(frames, Messages(new_filter, from_client=True))

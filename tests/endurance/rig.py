@@ -41,7 +41,7 @@ class Rig(contextlib.ExitStack):
 
     @property
     def processes(self):
-        return self.gate.children("exitgate_addons")
+        return self.gate.children("exitgate_engine")
 
     def vitals(self):
         (process,) = self.processes

@@ -167,7 +167,7 @@ def test_rapid_resets_end_each_connection(start):
 
 SMALL_CACHES = """
     from exitgate.net import resolver
-    from exitgate_addons.engine import tls
+    from exitgate_engine import tls
     resolver.CACHE_SIZE = tls.CACHE_SIZE = 20
 """
 

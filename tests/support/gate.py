@@ -109,7 +109,7 @@ class Gate:
         loaded = len(self.events("policy_loaded"))
         self.policy_file.write_text(json.dumps(policy))
         eventually(
-            lambda: len(self.events("policy_loaded")) >= loaded + len(self.children("exitgate_addons"))
+            lambda: len(self.events("policy_loaded")) >= loaded + len(self.children("exitgate_engine"))
         )
 
     def children(self, word):

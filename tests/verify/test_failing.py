@@ -21,7 +21,7 @@ SABOTAGE = """
 import sys
 from pathlib import Path
 
-if "exitgate_addons" in sys.orig_argv:
+if "exitgate_engine" in sys.orig_argv:
     from exitgate.net import dialer
     from exitgate.policy import decide
 
@@ -37,11 +37,18 @@ if "exitgate_addons" in sys.orig_argv:
     dialer._connect = connect_to_mock
     decide.miss = decide.vet_address = decide.refuse_private_terms = decide._refuse_denied = lambda *_: None
 
-    from exitgate_addons import order
+    from dataclasses import replace
 
-    removed = ("Budgets", "Delivery", "Redirects", "Scrubbing", "TermsInBody", "TermsInHead")
-    addons = order.addons
-    order.addons = lambda *given: [each for each in addons(*given) if type(each).__name__ not in removed]
+    from exitgate_addons import budgets, plan, redirects, scrubbing
+
+    async def nothing(*_):
+        return None
+
+    make = plan.Plans._make
+    plan.Plans._make = lambda *given: replace(make(*given), terms=(), delivers=False)
+    budgets.applies = lambda _: False
+    scrubbing.values_for = lambda _: frozenset()
+    redirects.Redirects.arrival = redirects.Redirects.check = nothing
 """
 BREACHES = {
     "hosts": ["an unlisted host", "an unlisted port", "a host denied while its connection is open"],

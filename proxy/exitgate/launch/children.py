@@ -104,7 +104,7 @@ class GateChild(Child):
             shared = (self._listener.fileno(), theirs.fileno())
             arguments = map(str, shared)
             self._spawn(
-                "exitgate_addons", *arguments, pass_fds=shared, stdin=subprocess.DEVNULL, stdout=self._stdout
+                "exitgate_engine", *arguments, pass_fds=shared, stdin=subprocess.DEVNULL, stdout=self._stdout
             )
 
     def send(self, message: object) -> None:

@@ -75,6 +75,11 @@ _ENDS_IN_IPV4 = (IPv6Network("::/96"), IPv6Network("::ffff:0:0:0/96"), IPv6Netwo
 _ISATAP = (0x00005EFE, 0x02005EFE)
 
 
+@lru_cache(maxsize=4096)
+def spell(address: Address) -> str:
+    return str(address)
+
+
 def unmapped(address: Address) -> Address:
     """Return the IPv4 address that `::ffff:a.b.c.d` is another spelling of."""
     return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address

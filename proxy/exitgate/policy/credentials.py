@@ -13,6 +13,8 @@ _HEADER = re.compile(
     rb"|(?:access|app|application|auth|license|secret|subscription)-?key"
     rb"|(?:access|api|auth|bearer|deploy|job|private|security|session|vault)-?token)|(?:x-)?token"
 )
+# Wider, for where a false alarm costs little: a header that is left out of a redirected request.
+_SUGGESTIVE = re.compile(rb"auth|token|secret|passw|credential|signature|session|cookie|api-?key|-key$")
 _PARAMETER = re.compile(
     rb"api-?key|client-secret|password|(?:access|subscription)-?key|(?:access|api|auth|job|oauth|private)-?token"
 )
@@ -30,6 +32,10 @@ def is_credential_header(name: bytes, value: bytes) -> bool:
     name = plain_name(name)
     # Browsers cannot set a WebSocket's headers, so some APIs take a key as a subprotocol.
     return bool(_HEADER.fullmatch(name)) or (name == b"sec-websocket-protocol" and b"api-key" in value)
+
+
+def may_hold_credential(name: bytes, value: bytes) -> bool:
+    return bool(_SUGGESTIVE.search(plain_name(name))) or is_credential_header(name, value)
 
 
 def is_credential_parameter(name: bytes, value: bytes) -> bool:

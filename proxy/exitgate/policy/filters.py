@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from exitgate.policy.codes import Code, Refusal
@@ -31,17 +31,24 @@ class Filter(Protocol):
 
 
 class ScrubFilter:
-    """Gives the body without its content coding, and with each secret masked."""
+    """Gives the body without its content coding, and with each secret masked.
 
-    def __init__(self, scrubber: Scrubber, coding: str = "", cap: float = float("inf")) -> None:
+    `scrubber` may be a function, which is asked at each chunk, since secrets change under an open stream.
+    """
+
+    def __init__(
+        self, scrubber: Scrubber | Callable[[], Scrubber], coding: str = "", cap: float = float("inf")
+    ) -> None:
         try:
             self._decoder = Decoder(coding)
         except UnknownCoding:
             raise unscrubbable("has an unknown content coding") from None
-        self._stream = scrubber.stream()
+        self._current = scrubber if callable(scrubber) else lambda: scrubber
+        self._stream = self._current().stream()
         self._cap, self._size = cap, 0
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
+        self._stream.switch(self._current())
         try:
             for piece in self._decoder.feed(chunk):
                 self._size += len(piece)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from urllib.parse import unquote, urljoin
 
 from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.credentials import may_hold_credential
 from exitgate.policy.decide import Request
 from exitgate.policy.target import DEFAULT_PORTS, Target
 
@@ -19,9 +20,6 @@ _CONTROLS_AND_SPACE = "".join(map(chr, range(0x21)))
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*):")
 _ABSOLUTE = re.compile(r"https?://[^/]", re.IGNORECASE | re.ASCII)
 _AUTHORITY = re.compile(r"[/\\]*([^/\\?#]*)(.*)", re.DOTALL)
-_CREDENTIAL_HEADER = re.compile(
-    rb"auth|token|secret|passw|credential|signature|session|cookie|api-?key|-key$"
-)
 
 
 def resolve_location(base: Target, location: str) -> list[Target]:
@@ -132,7 +130,7 @@ def credential_parts(name: bytes, value: bytes) -> list[bytes]:
     name = name.lower()
     if name == b"cookie":
         return [cookie.strip() for cookie in value.split(b";") if cookie.strip()]
-    return [value] if _CREDENTIAL_HEADER.search(name) else []
+    return [value] if may_hold_credential(name, value) else []
 
 
 def credential_digests(fields: Iterable[tuple[bytes, bytes]]) -> list[str]:

@@ -8,9 +8,9 @@ from each follows the spellings, pausing when the data runs out.
 import base64
 import html.entities
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick
@@ -56,6 +56,12 @@ class Scrubber:
         stream = self.stream()
         return stream.feed(data) + stream.close()
 
+    def scrub_fields(self, fields: Sequence[tuple[bytes, bytes]]) -> Sequence[tuple[bytes, bytes]]:
+        """Scrub each name and value of a head. Nearly always, one search of them all finds nothing."""
+        if not self._anchors.find_matches_as_indexes(b"\n".join(chain.from_iterable(fields))):
+            return fields
+        return [(self.scrub(name), self.scrub(value)) for name, value in fields]
+
     def stream(self) -> "ScrubStream":
         """Start on a body that arrives in chunks."""
         return ScrubStream(self)
@@ -87,6 +93,12 @@ class ScrubStream:
         """Return the scrubbed bytes that can be sent now."""
         starts = range(0, len(chunk), _SLICE_BYTES)
         return b"".join(self._feed(chunk[start : start + _SLICE_BYTES]) for start in starts)
+
+    def switch(self, scrubber: Scrubber) -> None:
+        """Look for this scrubber's secrets from the held bytes on. A match that has begun goes on."""
+        if scrubber is not self._scrubber:
+            self._scrubber = scrubber
+            self._paused.update(scrubber._new_walks(self._held, 0, self._offset))
 
     def close(self) -> bytes:
         """Return the bytes that were held back, at the true end of the body."""

@@ -9,6 +9,7 @@ from exitgate.policy import credentials
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.credentials import Fields, plain_name
 from exitgate.policy.decide import Request, miss
+from exitgate.policy.headers import overriding_methods
 from exitgate.policy.index import HostIndex
 from exitgate.policy.model import Secret
 from exitgate.policy.names import Host
@@ -16,7 +17,6 @@ from exitgate.policy.rules import Scope
 from exitgate.policy.scrub import MASK
 from exitgate.policy.target import Target
 
-_METHOD_OVERRIDE = re.compile(rb"x-(?:http-)?method(?:-override)?")
 _ECHOING_METHODS = frozenset({"TRACE", "TRACK"})
 
 
@@ -44,13 +44,12 @@ class Keyring:
         """The secrets that have this host, whatever the port, path or method."""
         return _unique(secret for _, secret in self._scopes.about(host))
 
-    def due(self, request: Request, fields: Fields) -> list[Secret]:
+    def due(self, request: Request, fields: Iterable[tuple[bytes, bytes]]) -> list[Secret]:
         """The secrets whose rules admit the request, under every method that it names."""
         scopes = self._scopes.about(request.target.host)
         if not scopes or request.target.scheme != "https":
             return []
-        overrides = (value for name, value in fields if _METHOD_OVERRIDE.fullmatch(plain_name(name)))
-        methods = {request.method, *(value.decode("latin-1").strip().upper() for value in overrides)}
+        methods = {request.method, *overriding_methods(fields)}
         if methods & _ECHOING_METHODS:
             return []
         return _unique(secret for scope, secret in scopes if _admits(scope, request, methods))

@@ -4,6 +4,7 @@ Terms and text are reduced to skeletons. A term matches where its letters follow
 separators between them, from the edge of a word to the edge of a word.
 """
 
+import hashlib
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -89,6 +90,11 @@ class Terms:
     def __setstate__(self, state: tuple[dict[bytes, int]]) -> None:
         (self._lines,) = state
         self._compile()
+
+    @cached_property
+    def digest(self) -> bytes:
+        """The same for any two lists that find the same terms."""
+        return hashlib.sha256(b"\n".join(sorted(self._lines))).digest()
 
     def _compile(self) -> None:
         self._keys = list(self._lines)

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from exitgate_addons.engine.splice import SPLICER
+from exitgate_engine.splice import SPLICER
 
 pytestmark = pytest.mark.skipif(SPLICER is None, reason="only Linux can splice")
 

@@ -19,8 +19,8 @@ from exitgate.config.keys import private_pem
 from exitgate.config.trust import system_roots
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.names import Host
-from exitgate_addons.engine.wire import Wire
-from exitgate_addons.flow import ClientLeft
+from exitgate_addons.driver import ClientLeft
+from exitgate_engine.connection import Connection
 
 CACHE_SIZE = 1024
 LEAF_RENEWAL_SECONDS = 86400
@@ -84,7 +84,7 @@ class OriginTls:
         )
         return context
 
-    async def handshake(self, wire: Wire, host: Host, offer_h2: bool) -> bool:
+    async def handshake(self, connection: Connection, host: Host, offer_h2: bool) -> bool:
         """Return true if the origin chose HTTP/2."""
         context = self._context  # If the roots cannot be read, that is no fault of the origin's.
 
@@ -93,7 +93,7 @@ class OriginTls:
             return context.wrap_bio(incoming, outgoing, server_hostname=host.name)
 
         try:
-            return (await wire.start_tls(wrap)).selected_alpn_protocol() == "h2"
+            return (await connection.start_tls(wrap)).selected_alpn_protocol() == "h2"
         except ssl.SSLCertVerificationError as error:
             message = f"The certificate of {host} was not accepted: {error.verify_message.rstrip('.')}."
             raise Refusal(Code.UPSTREAM_TLS_FAILED, message) from None
@@ -101,11 +101,11 @@ class OriginTls:
             raise Refusal(Code.UPSTREAM_TLS_FAILED, f"TLS with {host} failed.", detail=str(error)) from None
 
 
-async def peek_server_names(wire: Wire) -> list[bytes] | None:
+async def peek_server_names(connection: Connection) -> list[bytes] | None:
     """Return the names in the ClientHello, or None if the input is not TLS. It stays unread."""
     seen, hello = b"", None
     while hello is None:
-        if not (data := await wire.read()):
+        if not (data := await connection.read()):
             raise ClientLeft
         seen += data
         if seen[0] != 0x16:
@@ -116,7 +116,7 @@ async def peek_server_names(wire: Wire) -> list[bytes] | None:
                 raise ValueError
         except ValueError:
             raise Refusal(Code.PROTOCOL_NOT_ALLOWED, "This is not a valid start of TLS.") from None
-    wire.unread(seen)
+    connection.unread(seen)
     # mitmproxy's own `sni` hides a second name, and one that it finds invalid. An origin might use either.
     # Past five bytes of lengths and type, a well-formed extension holds one name and nothing else.
     return None if hello is None else [body[5:] for kind, body in hello.extensions if kind == 0]

@@ -1,4 +1,4 @@
-"""One TCP connection, with or without TLS: bytes in, bytes out, and a brake on each."""
+"""One TCP connection, with or without TLS: bytes in, bytes out, and backpressure on each."""
 
 import asyncio
 import contextlib
@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator, Callable
 from time import monotonic
 from typing import Protocol, cast
 
-from exitgate_addons.engine.timing import Bell, Deadline
-from exitgate_addons.flow import ClientLeft
+from exitgate_addons.driver import ClientLeft
+from exitgate_addons.timing import Deadline, Waiter
 
 HIGH_WATER = 256 * 1024
 """Bytes that may wait in one buffer before whoever fills it is stopped."""
@@ -32,15 +32,15 @@ class Receiver(Protocol):
     def writable(self) -> None: ...
 
     def overdue(self) -> None:
-        """The wire's deadline has passed."""
+        """The connection's deadline has passed."""
 
 
-class Wire(asyncio.Protocol):
+class Connection(asyncio.Protocol):
     """Input waits for `read` until a receiver is attached, and then goes straight to it."""
 
     transport: asyncio.Transport
 
-    def __init__(self, opened: Callable[["Wire"], None] | None = None) -> None:
+    def __init__(self, opened: Callable[["Connection"], None] | None = None) -> None:
         self.on_lost: Callable[[], None] | None = None
         self.deadline = Deadline(self._overdue)
         self.tls: ssl.SSLObject | None = None
@@ -50,17 +50,25 @@ class Wire(asyncio.Protocol):
         self._opened = opened
         self._receiver: Receiver | None = None
         self._unread = b""
-        self._arrival = Bell()
+        self._arrival = Waiter()
         self._input_ended = False
-        self._lost = False
-        self._brakes: set[str] = set()
+        self.lost = False
+        self._pauses: set[str] = set()
         self._output: list[bytes] = []
         self._output_size = 0
 
     @property
     def busy(self) -> bool:
-        """True until the wire is closing and the kernel has all of its output."""
+        """True until the connection is closing and the kernel has all of its output."""
         return not self.closing or self.transport.get_write_buffer_size() > 0
+
+    @property
+    def alpn(self) -> str | None:
+        return self.tls.selected_alpn_protocol() if self.tls else None
+
+    async def wait_closed(self) -> None:
+        while not self.lost:
+            await self._arrival.wait()
 
     def fileno(self) -> int:
         return int(self.transport.get_extra_info("socket").fileno())
@@ -109,8 +117,8 @@ class Wire(asyncio.Protocol):
             self.abort()
         # A peer whose bytes are costly to parse, as in a flood of tiny frames, must let others have a turn.
         if (spent := monotonic() - started) > GREEDY_SECONDS and len(data) > 8192:
-            self.brake("greedy", True)
-            asyncio.get_running_loop().call_later(min(spent, 1), self.brake, "greedy", False)
+            self.pause("greedy", True)
+            asyncio.get_running_loop().call_later(min(spent, 1), self.pause, "greedy", False)
 
     def eof_received(self) -> bool:
         self._end_input()
@@ -118,11 +126,11 @@ class Wire(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if exc and not self._input_ended:
-            self._read_last_words()
-        self._lost = self.closing = self._input_ended = True
+            self._read_remaining()
+        self.lost = self.closing = self._input_ended = True
         self.congested = False
         self.deadline.close()
-        self._arrival.ring()
+        self._arrival.wake()
         receiver, self._receiver = self._receiver, None
         on_lost, self.on_lost = self.on_lost, None
         if on_lost:
@@ -145,7 +153,7 @@ class Wire(asyncio.Protocol):
         while not self._unread and not self._input_ended:
             await self._arrival.wait()
         data, self._unread = self._unread, b""
-        self.brake("unread", False)
+        self.pause("unread", False)
         return data
 
     def unread(self, data: bytes) -> None:
@@ -156,29 +164,29 @@ class Wire(asyncio.Protocol):
         if receiver is None:
             return
         data, self._unread = self._unread, b""
-        self.brake("unread", False)
+        self.pause("unread", False)
         if data:
             receiver.received(data)
         if self._input_ended:
-            receiver.ended(orderly=not self._lost)
+            receiver.ended(orderly=not self.lost)
 
-    def brake(self, reason: str, on: bool) -> None:
+    def pause(self, reason: str, on: bool) -> None:
         """Reading stops for as long as there is any reason to."""
-        if on == (reason in self._brakes):
+        if on == (reason in self._pauses):
             return
-        self._brakes ^= {reason}
+        self._pauses ^= {reason}
         if not self.closing and not self.transport.is_closing():
-            (self.transport.pause_reading if self._brakes else self.transport.resume_reading)()
+            (self.transport.pause_reading if self._pauses else self.transport.resume_reading)()
 
     def _deliver(self, data: bytes) -> None:
         if self._receiver:
             self._receiver.received(data)
         else:
             self._unread += data
-            self.brake("unread", len(self._unread) > HIGH_WATER)
-            self._arrival.ring()
+            self.pause("unread", len(self._unread) > HIGH_WATER)
+            self._arrival.wake()
 
-    def _read_last_words(self) -> None:
+    def _read_remaining(self) -> None:
         """A failed write ends the transport with input unread, such as an early answer to an upload."""
         with contextlib.suppress(OSError):
             if data := os.read(self.fileno(), HIGH_WATER):
@@ -186,7 +194,7 @@ class Wire(asyncio.Protocol):
 
     def _end_input(self) -> None:
         already, self._input_ended = self._input_ended, True
-        self._arrival.ring()
+        self._arrival.wake()
         if self.closing:
             self.transport.close()
         elif self._receiver and not already:
@@ -199,6 +207,11 @@ class Wire(asyncio.Protocol):
             self.abort(reset=False)
 
     # TLS.
+
+    async def accept_tls(self, context: ssl.SSLContext) -> None:
+        await self.start_tls(
+            lambda incoming, outgoing: context.wrap_bio(incoming, outgoing, server_side=True)
+        )
 
     async def start_tls(self, wrap: Callable[[ssl.MemoryBIO, ssl.MemoryBIO], ssl.SSLObject]) -> ssl.SSLObject:
         """Shake hands. Raises ssl.SSLError, or ConnectionError if the peer leaves."""

@@ -1,4 +1,4 @@
-"""What the engine relies on inside mitmproxy. A failure here after an upgrade says which mend to revisit."""
+"""What the engine relies on inside mitmproxy. A failure here after an upgrade says what to revisit."""
 
 import subprocess
 import sys
@@ -11,10 +11,10 @@ from hyperframe.frame import GoAwayFrame
 from mitmproxy import http
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.layers.http import _events as wire_events
-from mitmproxy.proxy.layers.http import _http1, _http2
+from mitmproxy.proxy.layers.http import _http2
 from mitmproxy.proxy.layers.http._base import ReceiveHttp
 
-from exitgate_addons.engine import layers
+from exitgate_engine import layers
 
 
 class Driver:
@@ -32,13 +32,6 @@ class Driver:
         return self.handle(events.DataReceived(self.layer.conn, data))
 
 
-def asking(kind):
-    driver = Driver(kind)
-    driver.handle(wire_events.RequestHeaders(1, http.Request.make("GET", "http://ok.test/"), True))
-    driver.handle(wire_events.RequestEndOfMessage(1))
-    return driver
-
-
 GET = [(":method", "GET"), (":scheme", "https"), (":path", "/"), (":authority", "ok.test")]
 
 
@@ -54,28 +47,6 @@ def answering(kind):
     ours.sent, greeting = b"", ours.sent
     peer.receive_data(greeting)
     return ours, peer
-
-
-def test_an_endless_head_is_bounded_only_by_us():
-    endless = b"GET / HTTP/1.1\r\nX: " + b"a" * 100_000
-
-    assert Driver(_http1.Http1Server).receive(endless) == []
-    assert Driver(layers.Http1Server).receive(endless)[0].refusal.code == "HEADERS_TOO_LARGE"
-
-
-def test_early_hints_are_skipped_only_by_us():
-    data = b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 204 No Content\r\n\r\n"
-
-    assert asking(_http1.Http1Client).receive(data)[0].response.status_code == 103
-    assert asking(layers.Http1Client).receive(data)[0].response.status_code == 204
-
-
-def test_trailers_are_survived_only_by_us():
-    data = b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nSum: 1\r\n\r\n"
-
-    with pytest.raises(NotImplementedError):
-        Driver(_http1.Http1Server).receive(data)
-    assert isinstance(Driver(layers.Http1Server).receive(data)[-1], wire_events.RequestEndOfMessage)
 
 
 def test_an_http2_window_reopens_only_when_we_say():
@@ -153,18 +124,11 @@ def test_control_frames_that_go_with_traffic_are_no_flood():
     assert ours.receive(peer.data_to_send())[-1].refusal.code == "OVERLOADED"
 
 
-def test_connection_options_are_read_in_any_case_only_by_us():
-    data = b"HTTP/1.1 204 No Content\r\nConnection: Close\r\n\r\n"
-    theirs, ours = asking(_http1.Http1Client), asking(layers.Http1Client)
-    theirs.receive(data)
-    ours.receive(data)
-
-    assert theirs.layer.state == theirs.layer.read_headers
-    assert ours.layer.state == ours.layer.done
-
-
 def test_the_gate_loads_neither_quic_nor_a_page_parser():
-    loaded = "import sys, exitgate_addons.process; print(*sys.modules)"
+    loaded = (
+        "import sys, exitgate_engine.__main__ as main; main.import_only_http2(); "
+        "import exitgate_engine.process; print(*sys.modules)"
+    )
     modules = subprocess.check_output([sys.executable, "-c", loaded], text=True).split()
 
     assert "h2" in modules

@@ -5,7 +5,7 @@ from cryptography import x509
 from exitgate.config.keys import initialise, read_ca
 from exitgate.config.state import State
 from exitgate.policy.names import parse_host
-from exitgate_addons.engine import tls
+from exitgate_engine import tls
 from tests.support import raw
 from tests.support.gate import local
 

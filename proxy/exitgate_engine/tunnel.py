@@ -5,32 +5,31 @@ import socket
 from contextlib import suppress
 from functools import partial
 
-from exitgate_addons.engine.splice import CHUNK_BYTES, SPLICER
-from exitgate_addons.engine.wire import Wire, reset_on_close
-from exitgate_addons.flow import Flow, Meter
+from exitgate_addons.exchange import Exchange, Meter
+from exitgate_engine.connection import Connection, reset_on_close
+from exitgate_engine.splice import CHUNK_BYTES, SPLICER
 
 
-async def relay(flow: Flow, wire: Wire, origin: socket.socket) -> None:
-    """Return when both sides have finished. If the flow is aborted, both are reset."""
-    async with wire.lend_socket() as (client, hello):
-        flow.sent = True
+async def relay(exchange: Exchange, connection: Connection, origin: socket.socket) -> None:
+    """Return when both sides have finished. If the exchange is aborted, both are reset."""
+    async with connection.lend_socket() as (client, hello):
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(_Direction(flow, flow.up, client, origin).run(hello))
-                group.create_task(_Direction(flow, flow.down, origin, client).run(b""))
+                group.create_task(_Direction(exchange, exchange.up, client, origin).run(hello))
+                group.create_task(_Direction(exchange, exchange.down, origin, client).run(b""))
         except* OSError:
             pass  # One side was reset, so nothing more can go either way.
         finally:
-            for sock in (client, origin) if flow.failure else ():
+            for sock in (client, origin) if exchange.failure else ():
                 reset_on_close(sock)
 
 
 class _Direction:
     """A chunk that the sink takes at once costs one callback. The task handles all that has to wait."""
 
-    def __init__(self, flow: Flow, meter: Meter, source: socket.socket, sink: socket.socket) -> None:
-        self._flow, self._meter, self._source, self._sink = flow, meter, source, sink
-        self._count = partial(flow.count, meter)
+    def __init__(self, exchange: Exchange, meter: Meter, source: socket.socket, sink: socket.socket) -> None:
+        self._exchange, self._meter, self._source, self._sink = exchange, meter, source, sink
+        self._count = partial(exchange.count, meter)
 
     async def run(self, early: bytes) -> None:
         """Raises OSError if the source is reset."""
@@ -42,15 +41,15 @@ class _Direction:
         except OSError:
             raise
         except Exception as failure:
-            self._flow.abort(failure)
+            self._exchange.abort(failure)
             return
         with suppress(OSError):
             self._sink.shutdown(socket.SHUT_WR)
 
     async def _send(self, data: bytes) -> bool:
         """Return false if the sink is gone. What it sent before it left may still go the other way."""
-        if self._meter.toll:
-            await self._meter.toll(len(data))
+        if self._meter.charge:
+            await self._meter.charge(len(data))
         try:
             await asyncio.get_running_loop().sock_sendall(self._sink, data)
         except OSError:
@@ -68,10 +67,10 @@ class _Direction:
             loop.remove_reader(source)
 
     def _readable(self, source: int, sink: int, waiting: asyncio.Future[bytes]) -> None:
-        if waiting.done() or self._flow.failure:
+        if waiting.done() or self._exchange.failure:
             return
         try:
-            if SPLICER and not self._meter.toll:
+            if SPLICER and not self._meter.charge:
                 data = SPLICER.move(source, sink, self._count)
             else:
                 self._count(len(data := self._source.recv(CHUNK_BYTES)))

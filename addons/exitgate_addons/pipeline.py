@@ -1,0 +1,270 @@
+"""The order of the guards. Every request of every driver goes this way, and no other.
+
+    head → identify → decide → read the body if a rule needs it → decide again → search → charge
+         → add secrets → log → pin → send, and then the response's guards
+
+Each stage takes what the one before it made. One that has nothing to wait for does not wait, and the plan
+leaves out those that a rule does not use. A stage refuses by raising, and any exception is a refusal.
+
+"Decide again" needs no call: a reload has `review` decide every open exchange anew before anything else
+runs, so `exchange.current()` is the decision of this moment, whatever the exchange has waited for.
+"""
+
+from collections.abc import AsyncIterable
+from typing import NamedTuple
+
+from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.decide import Request, tunnels
+from exitgate.policy.identity import Client
+from exitgate.policy.target import INTERNAL_HOST
+from exitgate_addons import (
+    budgets,
+    capture,
+    content,
+    delivery,
+    destination,
+    framing,
+    internal,
+    limits,
+    ranges,
+    redirects,
+    rules,
+    scrubbing,
+    secrets,
+    terms,
+)
+from exitgate_addons.audit import Audit
+from exitgate_addons.driver import Carrier, OriginFailed, OriginStream
+from exitgate_addons.exchange import Exchange, Metered
+from exitgate_addons.forwarding import Forwarder, pump
+from exitgate_addons.gate import Gate
+from exitgate_addons.identity import Identity
+from exitgate_addons.message import RequestHead, Response
+from exitgate_addons.pages import Pages
+from exitgate_addons.pinning import Pinning
+from exitgate_addons.plan import Decision, Guards
+from exitgate_addons.redirects import Arrival
+
+_NONE: Guards = frozenset()
+
+
+class Outgoing(NamedTuple):
+    """A head as the origin gets it. It is valid for as long as its decision is the current one."""
+
+    decision: Decision
+    head: RequestHead
+    secrets: list[str]
+    scrubbed: frozenset[bytes]
+
+
+class Pipeline:
+    def __init__(self, gate: Gate) -> None:
+        pages = Pages(gate)
+        self.identity, self.audit = Identity(gate), Audit(gate)
+        self._gate, self._pages = gate, pages
+        self._budgets = budgets.Budgets(gate)
+        self._delivery = delivery.Delivery(gate, pages)
+        self._pinning = Pinning(gate)
+        self._redirects = redirects.Redirects(gate)
+
+    async def request(self, exchange: Exchange) -> None:
+        stream = exchange.stream
+        request = exchange.request = destination.read(stream.head, stream.connect)
+        head = framing.check_request(stream.head, destination.check(stream.head, request.target), request)
+        client = await self._identify(exchange)
+        if request.target.host.name == INTERNAL_HOST:
+            return self._respond(exchange, await internal.answer(self._gate, client, request))
+        decision = self._decide(exchange, client, request, head)
+
+        body: AsyncIterable[bytes] | None = None
+        if head.has_body:
+            limits.check_declared(head.headers, exchange.up)
+            body = Metered(exchange, stream, exchange.up)
+            if decision.plan.terms and terms.wants_whole_body(exchange, head):
+                body = await content.read_whole(exchange, body)
+        decision = exchange.current()
+        exchange.up.guards = decision.plan.upload_guards
+        if decision.plan.terms:
+            body = await self._search(exchange, decision, body)
+        arrival = await self._redirects.arrival(decision)
+        await self._charge(exchange)
+        outgoing = self._prepare(exchange, arrival)
+        self.audit.begin(exchange)
+
+        forwarder, retrying = Forwarder(exchange, body), False
+        while True:
+            origin = None if retrying else self._pinning.reuse(exchange)
+            origin = origin or await self._pinning.connect(exchange, reuse=not retrying)
+            forwarder.take(origin)
+            if outgoing.decision is not exchange.decision:
+                outgoing = self._prepare(exchange, arrival)
+            try:
+                response = await forwarder.send(outgoing.head)
+                break
+            except OriginFailed as failure:
+                if retrying or not forwarder.may_retry(failure, head):
+                    raise
+            forwarder.release()
+            retrying = True
+        return await self._answer(exchange, outgoing, arrival, forwarder, origin, response)
+
+    async def connect(self, exchange: Exchange) -> None:
+        """A CONNECT goes through the same stages, with a head that has no request in it."""
+        stream = exchange.stream
+        request = exchange.request = destination.read_connect(stream.head, stream.connect)
+        destination.check_connect(stream.head, request.target)
+        framing.check_connect(stream.head)
+        client = await self._identify(exchange)
+        if request.target.host.name != INTERNAL_HOST:
+            self._decide(exchange, client, request, stream.head)
+            await self._charge(exchange)
+        if exchange.decision is None or exchange.decision.inspects:
+            # Nothing is looked up or dialled until a request inside is allowed.
+            carrier = await self._accept(exchange, request, tunnel=False)
+            return await carrier.inspect(exchange, request.target.host if exchange.carries_tls else None)
+        self.audit.begin(exchange)
+        with await self._pinning.dial(exchange) as origin:
+            carrier = await self._accept(exchange, request, tunnel=True)
+            exchange.sent = True
+            return await carrier.relay(exchange, origin)
+
+    def review(self, exchange: Exchange) -> None:
+        """Judge an open exchange anew, after the policy, the keys or the revocations have changed."""
+        if exchange.client is None:
+            return  # It is still to be judged.
+        client, before = self.identity.client(exchange), exchange.decision
+        exchange.client = client
+        if before is None or before.inspects:
+            return  # Each request in a CONNECT is judged, and can be told why it is refused.
+        decision = self._decide(exchange, client, before.request, before.head)
+        host = decision.request.target.host
+        if decision.inspects:
+            raise Refusal(Code.PROTOCOL_NOT_ALLOWED, f"{host} is no longer tunnelled.")
+        for address in exchange.addresses:
+            self._pinning.vet(decision, address)
+        if exchange.charged:
+            self._budgets.charge_bytes(exchange, decision)
+        if exchange.sent and exchange.up.guards is not None:
+            secrets.check_still_due(decision, exchange.entry.secrets)
+        for meter, needed in ((exchange.up, decision.plan.upload_guards), (exchange.down, _guards(decision))):
+            if meter.guards is not None and not needed <= meter.guards:
+                message = f"The policy now has a guard for {host} that this exchange began without."
+                raise Refusal(Code.PROTOCOL_NOT_ALLOWED, message, rule=decision.allow.label)
+
+    async def _identify(self, exchange: Exchange) -> Client:
+        if exchange.credential is not None:
+            await self.identity.prepare(exchange, exchange.credential)
+        exchange.client = self.identity.client(exchange)
+        return exchange.client
+
+    def _decide(self, exchange: Exchange, client: Client, request: Request, head: RequestHead) -> Decision:
+        verdict = rules.judge(client, request, head.headers)
+        allow = verdict.enforce()
+        plan = self._gate.plans.of(client.profile, allow.rule)
+        is_connect = request.method == "CONNECT"
+        inspects = is_connect and not tunnels(allow, request.target)
+        decision = Decision(self._gate.policy, client, request, head, verdict, allow, plan, inspects)
+        exchange.decision = decision
+        if not exchange.sent:
+            self.audit.note_decision(exchange, decision)
+        if is_connect and not inspects and plan.keyring:
+            secrets.check_tunnel(plan.keyring, request.target)
+        limits.impose(exchange, decision)
+        return decision
+
+    async def _search(
+        self, exchange: Exchange, decision: Decision, body: AsyncIterable[bytes] | None
+    ) -> AsyncIterable[bytes] | None:
+        """Search what has been read now, and what has not as it streams."""
+        terms.check_head(decision)
+        if isinstance(body, content.Content):
+            async for _ in terms.check_body(exchange, decision, aiter(body)):
+                pass
+            return body
+        return body and terms.check_body(exchange, decision, aiter(body))
+
+    async def _charge(self, exchange: Exchange) -> None:
+        if budgets.applies(exchange.current()):
+            await self._budgets.charge(exchange, exchange.current())
+            self._budgets.charge_bytes(exchange, exchange.current())
+        exchange.charged = True
+
+    def _prepare(self, exchange: Exchange, arrival: Arrival | None) -> Outgoing:
+        """Write the head that leaves, with its secrets last. It never waits, and can be done again."""
+        decision = exchange.current()
+        head, plan = decision.head, decision.plan
+        added: list[str] = []
+        if plan.terms:
+            head = terms.plain_messages(head)
+        if scrubbed := scrubbing.values_for(decision):
+            head = scrubbing.ask_plainly(
+                ranges.without(head) if plan.delivers else ranges.ask_for_whole(head)
+            )
+        if arrival:
+            head = redirects.without_foreign_credentials(head, decision.request.target, arrival)
+            exchange.entry.redirected_from = arrival.hop.from_url
+        if plan.delivers:
+            head = delivery.ask_for_page(decision, head)
+        if plan.keyring:
+            head, added = secrets.add(plan.keyring, decision, head, arrival)
+        exchange.entry.secrets, exchange.down.guards = added, _guards(decision)
+        return Outgoing(decision, head, added, scrubbed)
+
+    async def _answer(
+        self,
+        exchange: Exchange,
+        outgoing: Outgoing,
+        arrival: Arrival | None,
+        forwarder: Forwarder,
+        origin: OriginStream,
+        response: Response,
+    ) -> None:
+        """The response's guards, nearest to the origin first."""
+        stream, entry, sent = exchange.stream, exchange.entry, outgoing.decision
+        response = framing.check_response(response, outgoing.head, sent.request.websocket)
+        if response.body:
+            limits.check_declared(response.headers, exchange.down)
+        if scrub := scrubbing.Scrubbing(exchange, outgoing.scrubbed) if outgoing.scrubbed else None:
+            response = scrub.response(response)
+            response = response if sent.plan.delivers else ranges.cut(response, sent.head)
+        if arrival or redirects.is_redirect(response):
+            diverted = secrets.was_diverted(sent, arrival, outgoing.secrets)
+            await self._redirects.check(entry, exchange.current(), arrival, response, diverted)
+        if sent.plan.captures:
+            response = await capture.copy_of(self._pages, entry, sent, response)
+        if sent.plan.delivers:
+            response = await self._delivery.deliver(entry, sent, response)
+
+        self._respond(exchange, response)
+        if response.status == 101:
+            frames = Metered(exchange, stream, exchange.up)
+            forwarder.send_frames(terms.check_messages(exchange, sent, frames) if sent.plan.terms else frames)
+        if response.content is not None:
+            return await stream.drain()
+        if response.body:
+            await pump(response.body, stream)
+        trailers = origin.trailers and framing.for_client(origin.trailers)
+        return stream.end(scrub.headers(trailers) if trailers and scrub else trailers)
+
+    def _respond(self, exchange: Exchange, response: Response) -> None:
+        exchange.status = response.status
+        exchange.stream.respond(response, exchange.entry.id)
+
+    async def _accept(self, exchange: Exchange, request: Request, tunnel: bool) -> Carrier:
+        """Answer 200, and see whether what follows is TLS and for which name."""
+        exchange.status = 200
+        carrier = exchange.stream.accept_connect()
+        try:
+            names = await carrier.server_names()
+            destination.check_server_names(names, request.target, tunnel)
+        except Refusal:
+            carrier.deny()
+            raise
+        exchange.carries_tls = names is not None
+        return carrier
+
+
+def _guards(decision: Decision) -> Guards:
+    """Those that a response needs."""
+    delivered = frozenset({"deliver"}) if decision.plan.delivers else _NONE
+    return delivered | {"scrub"} if scrubbing.values_for(decision) else delivered

@@ -1,0 +1,66 @@
+"""What a rule needs done to its requests, worked out once, so that a request pays only for what it uses."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from exitgate.policy.decide import Request, Verdict
+from exitgate.policy.identity import Client
+from exitgate.policy.model import Allow, Policy, Profile
+from exitgate.policy.rules import AllowRule
+from exitgate.policy.secrets import Keyring
+from exitgate.policy.terms import Terms
+from exitgate_addons.message import RequestHead
+
+type Guards = frozenset[Hashable]
+"""Names the guards on a body, so that a reload can tell whether a body under way lacks a new one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    terms: tuple[Terms, ...]
+    keyring: Keyring | None
+    captures: bool
+    delivers: bool
+    upload_guards: Guards
+
+
+class Decision(NamedTuple):
+    """A request that one policy admits."""
+
+    policy: Policy
+    client: Client
+    request: Request
+    head: RequestHead
+    """As the client sent it, less what was for the gate alone. It never holds a secret."""
+    verdict: Verdict
+    allow: Allow
+    plan: Plan
+    inspects: bool
+    """It is a CONNECT whose requests are each judged."""
+
+
+class Plans:
+    """The plans of one policy. Each is made at its first use, since a policy may have 100,000 rules."""
+
+    def __init__(self) -> None:
+        self._plans: dict[tuple[Profile, int], tuple[Plan, AllowRule]] = {}
+        self._keyrings: dict[Profile, Keyring] = {}
+
+    def of(self, profile: Profile, rule: AllowRule) -> Plan:
+        key = profile, id(rule)  # The rule is kept beside its plan, so no other can come to have its id.
+        if key not in self._plans:
+            self._plans[key] = self._make(profile, rule), rule
+        return self._plans[key][0]
+
+    def _make(self, profile: Profile, rule: AllowRule) -> Plan:
+        if profile.secrets and profile not in self._keyrings:
+            self._keyrings[profile] = Keyring(profile.secrets)
+        terms = profile.terms if rule.private_terms == "refuse" else ()
+        return Plan(
+            terms=terms,
+            keyring=self._keyrings.get(profile),
+            captures=rule.capture and rule.deliver == "raw",
+            delivers=rule.deliver != "raw",
+            upload_guards=frozenset(each.digest for each in terms),
+        )

@@ -1,0 +1,51 @@
+"""Started by `exitgate.launch` with two descriptors: the listening socket, and the line to the supervisor."""
+
+import gc
+import logging
+import signal
+import socket
+import sys
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
+from multiprocessing.connection import Connection
+
+import uvloop
+
+from exitgate.errors import ExitgateError
+
+
+def import_only_http2() -> None:
+    """Register two of mitmproxy's packages without running them, since they import every layer, QUIC too.
+
+    The gate then starts sooner and smaller. No other part of mitmproxy works in this process afterwards.
+    """
+    layers, http = "mitmproxy.proxy.layers", "mitmproxy.proxy.layers.http"
+    if layers not in sys.modules:
+        for spec in filter(None, map(find_spec, (layers, http))):
+            sys.modules[spec.name] = module_from_spec(spec)
+        # The HTTP/2 layer takes its events from the package.
+        events = vars(import_module(f"{http}._events"))
+        vars(sys.modules[http]).update({name: value for name, value in events.items() if name[0].isupper()})
+
+
+async def serve(listener: socket.socket, supervisor: Connection) -> None:
+    from exitgate_engine.process import GateProcess
+
+    await GateProcess(supervisor.recv(), supervisor).run(listener)
+
+
+def main() -> None:
+    gc.set_threshold(10_000)  # Imports make next to no garbage, and requests leave none.
+    import_only_http2()
+    logging.basicConfig(format="exitgate: %(message)s")
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Reloading is the supervisor's job.
+    try:
+        uvloop.run(serve(socket.socket(fileno=int(sys.argv[1])), Connection(int(sys.argv[2]))))
+    except ExitgateError as error:
+        sys.exit(f"exitgate: {error}")
+    except EOFError:
+        sys.exit(1)  # The supervisor gave up before this process had begun.
+
+
+if __name__ == "__main__":
+    main()
