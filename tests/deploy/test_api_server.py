@@ -9,7 +9,7 @@ import pytest
 from exitgate.config import keys
 from exitgate.config.state import State
 from tests.support.apiserver import ApiServer
-from tests.support.chart import find, helm, of_kind, pod_of, render
+from tests.support.chart import IMAGE_ONLY, find, helm, of_kind, pod_of, render
 from tests.support.gate import clean_environment
 from tests.support.programs import run
 
@@ -17,8 +17,50 @@ pytestmark = [pytest.mark.deploy, pytest.mark.timeout(300)]
 
 MONITORING = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}}
 FIXED = {"replicas": 1, "autoscaling": {"enabled": False}}
+PLACED = {
+    "podLabels": {"example.test/tier": "edge"},
+    "priorityClassName": "system-cluster-critical",
+    "affinity": {
+        "podAntiAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "rack", "labelSelector": {}}]
+        }
+    },
+}
+SIDECAR = {
+    "name": "extra",
+    "image": "example.test/extra",
+    "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+}
 CONFIGURATIONS = {
     "default": {},
+    "image only": IMAGE_ONLY,
+    "relay and overrides": {
+        "ipv6": True,
+        "commonLabels": {"example.test/team": "security"},
+        "proxy": PLACED
+        | {
+            "clusterIP": "",
+            "serviceAccount": {
+                "create": True,
+                "annotations": {"example.test/role": "gate"},
+                "mountToken": True,
+            },
+            "envFrom": [{"secretRef": {"name": "tokens"}}],
+            "extraContainers": [SIDECAR],
+            "extraInitContainers": [SIDECAR | {"name": "first"}],
+        },
+        "worker": PLACED | {"extraContainers": [SIDECAR], "serviceAccountName": "worker"},
+        "store": {"bundled": PLACED},
+        "sandbox": PLACED
+        | {
+            "relay": {"enabled": True, "tokenAudience": "exitgate"},
+            "serviceAccountName": "builder",
+            "env": [{"name": "HOME", "value": "/work"}],
+            "volumes": [{"name": "work", "emptyDir": {}}],
+            "volumeMounts": [{"name": "work", "mountPath": "/work"}],
+            "extraContainers": [SIDECAR],
+        },
+    },
     "one node": {"proxy": FIXED, "worker": FIXED, "log": {"volume": {"accessMode": "ReadWriteOnce"}}},
     "own secrets, policy and store": {
         "keysSecret": "keys",
@@ -97,7 +139,7 @@ def api(tmp_path_factory):
 
 @pytest.mark.parametrize("name", CONFIGURATIONS)
 def test_the_objects_and_the_pods_that_they_make_are_accepted(api, name):
-    objects = render(CONFIGURATIONS[name])
+    objects = render(CONFIGURATIONS[name], "--is-upgrade")
     objects += map(pod_of, of_kind(objects, "Deployment", "StatefulSet", "Job", "PodTemplate"))
     assert api.create(objects, "--dry-run=server").stdout.count(" created") == len(objects)
 
@@ -125,17 +167,43 @@ def test_uninstalling_leaves_the_sandboxes_closed_and_the_log(api):
         api.kubectl("-n", "exitgate", "delete", "pvc/exitgate-log")
 
 
+def run_hook(api, job, folder, **variables):
+    """Run a hook's script under its own account."""
+    spec = pod_of(job)["spec"]
+    token = api.kubectl("-n", "exitgate", "create", "token", spec["serviceAccountName"]).stdout
+    (folder / "token").write_text(token)
+    shutil.copy(api.authority.cert, folder / "ca.crt")
+    [container] = spec["containers"]
+    environment = clean_environment(**{each["name"]: each["value"] for each in container["env"]})
+    environment |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(api.port)}
+    run(sys.executable, *container["command"][1:], env=environment | {"ACCOUNT_DIR": str(folder)} | variables)
+
+
+def test_sandboxes_are_told_the_address_that_the_cluster_chose(api, tmp_path):
+    values = IMAGE_ONLY | {
+        "sandbox": {"namespaces": ["more"]},
+        "log": {"stdout": True, "volume": {"enabled": False}},
+    }
+    helm("install", values, "--no-hooks", env=api.env)
+    try:
+        run_hook(api, find(render(values), "Job", "announce"), tmp_path, CA_FILE=str(api.authority.cert))
+        helm("upgrade", values | {"commonLabels": {"changed": "yes"}}, "--no-hooks", env=api.env)
+        address = api.get("-n", "exitgate", "service/exitgate-proxy")["spec"]["clusterIP"]
+        told = api.get("-n", "more", "configmap/exitgate-gate")["data"]
+        assert told == {"host": address, "ca.pem": api.authority.cert.read_text()}
+        account = "--as=system:serviceaccount:exitgate:exitgate-announce"
+        assert "Forbidden" in api.kubectl(account, "-n", "more", "get", "secrets", check=False).stderr
+    finally:
+        run("helm", "uninstall", "exitgate", "--namespace=exitgate", "--no-hooks", env=api.env)
+        api.kubectl("-n", "more", "delete", "networkpolicy/exitgate-sandbox")
+
+
 def test_the_hook_makes_the_secrets_once(api, tmp_path):
     objects = render({})
     api.create(of_kind(objects, "ServiceAccount", "Role", "RoleBinding"), "--namespace=exitgate")
-    (tmp_path / "token").write_text(api.kubectl("-n", "exitgate", "create", "token", "exitgate-setup").stdout)
-    shutil.copy(api.authority.cert, tmp_path / "ca.crt")
-    [container] = pod_of(find(objects, "Job", "setup"))["spec"]["containers"]
-    environment = clean_environment(**{each["name"]: each["value"] for each in container["env"]})
-    environment |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(api.port)}
 
     def hook():
-        run(sys.executable, *container["command"][1:], env=environment | {"ACCOUNT_DIR": str(tmp_path)})
+        run_hook(api, find(objects, "Job", "setup"), tmp_path)
         return {
             each["metadata"]["name"]: each["data"] for each in api.get("-n", "exitgate", "secrets")["items"]
         }

@@ -1,6 +1,9 @@
 """What the chart renders, read without a cluster."""
 
+import json
 import random
+import re
+import shutil
 from importlib.metadata import version
 from ipaddress import ip_address, ip_network
 from pathlib import Path
@@ -9,11 +12,14 @@ import pytest
 import yaml
 
 from exitgate.config.environment import client_variables
+from exitgate.config.git import git_variables
 from exitgate.config.load import load_policy
 from exitgate.config.settings import Endpoint
 from exitgate.policy.addresses import _FORBIDDEN, _SPECIAL, Reach, reach
 from exitgate.store.url import parse_store_url
-from tests.support.chart import CHART, PROXY_IP, find, helm, of_kind, pod_of, render
+from tests.support.chart import CHART, IMAGE_ONLY, PROXY_IP, find, helm, of_kind, pod_of, render
+from tests.support.gate import exitgate
+from tests.support.policies import policy_from
 
 pytestmark = pytest.mark.deploy
 
@@ -76,8 +82,9 @@ def test_an_external_stores_url_is_one_that_exitgate_reads():
     assert not of_kind(objects, "StatefulSet")
 
 
-def test_the_proxys_public_addresses_are_the_gates(default):
-    rules = find(default, "NetworkPolicy", "proxy")["spec"]["egress"]
+@pytest.mark.parametrize("values", [{}, {"ipv6": True}, {"proxy": {"clusterIP": "fd00:10:96::20"}}])
+def test_the_proxys_public_addresses_are_the_gates(values):
+    rules = find(render(values), "NetworkPolicy", "proxy")["spec"]["egress"]
     blocks = [peer["ipBlock"] for rule in rules for peer in rule["to"] if "ipBlock" in peer]
     blocks = [(ip_network(each["cidr"]), list(map(ip_network, each["except"]))) for each in blocks]
     chance = random.Random(6)
@@ -86,6 +93,8 @@ def test_the_proxys_public_addresses_are_the_gates(default):
         first, last = int(network[0]), int(network[-1])
         edges = [edge for edge in (first - 1, first, last, last + 1) if 0 <= edge < 2**network.max_prefixlen]
         addresses.update(map(type(network[0]), edges))
+    if values:  # An IPv6 cluster reaches IPv4 hosts through NAT64.
+        addresses.update([ip_address("64:ff9b::") + int(each) for each in addresses if each.version == 4])
     for address in addresses:
         admitted = any(address in net and not any(address in hole for hole in holes) for net, holes in blocks)
         relayed = address in ip_network(
@@ -121,3 +130,97 @@ def test_values_that_cannot_work_are_refused(values, words):
     done = helm("template", values, check=False)
     assert done.returncode
     assert words in done.stderr
+
+
+def test_the_image_is_the_only_value_that_is_needed():
+    objects = render(IMAGE_ONLY)
+    assert not any("clusterIP" in each["spec"] for each in of_kind(objects, "Service"))
+    for owner in find(objects, "PodTemplate", "sandbox"), find(objects, "Deployment", "worker"):
+        assert pod_of(owner)["spec"]["dnsConfig"] == {"nameservers": ["127.0.0.1"]}
+    policies = of_kind(objects, "NetworkPolicy")
+    assert policies == of_kind(render({}), "NetworkPolicy")
+
+
+def test_values_from_before_the_newer_keys_still_render(default, tmp_path):
+    """`helm upgrade --reuse-values` gives the templates the old release's defaults, and no newer one."""
+    old = shutil.copytree(CHART, tmp_path / "chart")
+    schema = json.loads((CHART / "values.schema.json").read_text())
+
+    def required(values, schema):
+        if "required" not in schema:
+            return values
+        return {key: required(values[key], schema["properties"][key]) for key in schema["required"]}
+
+    (old / "values.yaml").write_text(
+        json.dumps(required(yaml.safe_load((old / "values.yaml").read_text()), schema))
+    )
+    assert "relay" not in (old / "values.yaml").read_text()
+    assert render({}, chart=old) == default
+
+
+@pytest.mark.parametrize("profile", ["default", "team"])
+def test_a_sandbox_gets_its_profiles_placeholders(profile):
+    hosts = ["Ok.test", "https://port.test:8443/repo.git", {"host": "*.wild.test", "ports": [443, 444]}]
+    top = {"name": "git", "from_env": "TOKEN", "hosts": hosts, "header": "authorization"}
+    own = {"name": "api", "from_file": "key", "variable": "KEY", "hosts": "ok.test", "header": "X-Key"}
+    policy = {"secrets": [top], "profiles": {"team": {"secrets": [own | {"placeholder": "sk-" + "0" * 30}]}}}
+    secrets = policy_from(policy).profiles[profile].secrets
+    wanted = {s.rule.variable or s.rule.from_env: s.rule.stand_in for s in secrets} | git_variables(
+        secrets, {}
+    )
+    without, given = (
+        variables(find(render(values), "PodTemplate", "sandbox"))
+        for values in ({}, {"policy": policy, "sandbox": {"profile": profile}})
+    )
+    assert given == without | wanted
+
+
+def test_only_the_relay_holds_the_credential():
+    for relay in {"enabled": True}, {"enabled": True, "tokenAudience": "exitgate"}:
+        spec = pod_of(find(render({"sandbox": {"relay": relay}}), "PodTemplate", "sandbox"))["spec"]
+        sidecar, *others = spec["initContainers"] + spec["containers"]
+        [volume] = [each for each in spec["volumes"] if "emptyDir" not in each]
+        assert ("serviceAccountToken" in json.dumps(volume)) == ("tokenAudience" in relay)
+        assert [mount["name"] for mount in sidecar["volumeMounts"]] == [volume["name"]]
+        assert not re.search(f'secretKeyRef|GRANT|"{volume["name"]}"', json.dumps(others))
+
+
+def test_overrides_add_to_what_the_chart_needs():
+    near = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "vault"}}}
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    objects = render(
+        {
+            "commonLabels": {"team": "security"},
+            "log": {"volume": {"accessMode": "ReadWriteOnce"}},
+            "proxy": {
+                "serviceAccount": {"create": True, "annotations": {"role": "gate"}, "mountToken": True},
+                "podLabels": {"app.kubernetes.io/component": "other", "tier": "edge"},
+                "affinity": {"podAffinity": {required: [near]}},
+            },
+            "sandbox": {"env": [{"name": "HOME", "value": "/work"}]},
+        }
+    )
+    assert {each["metadata"]["labels"]["team"] for each in objects} == {"security"}
+    pod = pod_of(find(objects, "Deployment", "proxy"))
+    wanted = {"team": "security", "tier": "edge", "app.kubernetes.io/component": "proxy"}
+    assert wanted.items() <= pod["metadata"]["labels"].items()
+    assert (pod["spec"]["serviceAccountName"], pod["spec"]["automountServiceAccountToken"]) == (
+        "exitgate-proxy",
+        True,
+    )
+    assert find(objects, "ServiceAccount", "proxy")["metadata"]["annotations"] == {"role": "gate"}
+    terms = pod["spec"]["affinity"]["podAffinity"][required]
+    assert [term["topologyKey"] for term in terms] == ["zone", "kubernetes.io/hostname"]
+    env = pod_of(find(objects, "PodTemplate", "sandbox"))["spec"]["containers"][0]["env"]
+    assert [each["value"] for each in env if each["name"] == "HOME"] == ["/work"]
+
+
+@pytest.mark.parametrize(("rule", "status"), [("ok.test", 0), ("*.com", 2)])
+def test_an_upgrade_first_validates_the_new_policy(tmp_path, rule, status):
+    objects = render({"policy": {"allow": [rule]}}, "--is-upgrade")
+    job, config = (find(objects, kind, "validate") for kind in ("Job", "ConfigMap"))
+    assert job["metadata"]["annotations"]["helm.sh/hook"] == "pre-upgrade"
+    assert pod_of(job)["spec"]["volumes"][0]["configMap"]["name"] == config["metadata"]["name"]
+    (tmp_path / "policy.yaml").write_text(config["data"]["policy.yaml"])
+    _, *arguments, path = pod_of(job)["spec"]["containers"][0]["command"]
+    assert exitgate(*arguments, path.replace("/etc/exitgate", str(tmp_path))).returncode == status

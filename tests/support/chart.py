@@ -9,20 +9,21 @@ from tests.support.programs import need, run
 
 CHART = Path(__file__).parents[2] / "deploy" / "helm" / "exitgate"
 PROXY_IP, STORE_IP = "10.96.0.20", "10.96.0.21"
+IMAGE_ONLY = {"proxy": {"clusterIP": ""}, "store": {"address": ""}}
 
 
-def helm(verb, values, *options, **more):
+def helm(verb, values, *options, chart=CHART, **more):
     """Run an `install`, `upgrade` or `template` of the release exitgate, in the namespace exitgate."""
     need("helm")
     required = {"image": {"repository": "example.test/exitgate"}}
     required |= {"proxy": {"clusterIP": PROXY_IP}, "store": {"address": STORE_IP}}
     merged = values | {name: section | values.get(name, {}) for name, section in required.items()}
-    command = ["helm", verb, "exitgate", CHART, "--namespace=exitgate", "--values=-", *options]
+    command = ["helm", verb, "exitgate", chart, "--namespace=exitgate", "--values=-", *options]
     return run(*command, input=json.dumps(merged), **more)
 
 
-def render(values):
-    return [each for each in yaml.safe_load_all(helm("template", values).stdout) if each]
+def render(values, *options, **more):
+    return [each for each in yaml.safe_load_all(helm("template", values, *options, **more).stdout) if each]
 
 
 def of_kind(objects, *kinds):

@@ -31,12 +31,16 @@ def validate(
     allow: options.AllowOption = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if there is a warning.")] = False,
 ) -> None:
-    """Check a policy, and warn of rules that are shadowed, in conflict or too wide."""
+    """Check a policy or the chart's values, and warn of rules that are shadowed, in conflict or too wide."""
     from exitgate.authoring.lint import lint
+    from exitgate.config.chart_values import load_from_values
     from exitgate.config.load import load_policy
 
     path, rules = file or policy, options.allow_rules(allow)
-    loaded = load_policy(path if rules else _required(path), rules)
+    if loaded := load_from_values(path, rules) if path and path.is_file() else None:
+        say("These are the chart's values. Files that the policy names are in the pod, and were not read.")
+    else:
+        loaded = load_policy(path if rules else _required(path), rules)
     findings = lint(loaded)
     for finding in findings:
         say(": ".join(finding))

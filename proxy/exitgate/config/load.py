@@ -108,9 +108,9 @@ class Loader:
             values.set(secret.rule, read_secret(secret, self._path))
         return policy.holding(values.assign(policy))
 
-    def load_top(self) -> Policy:
+    def load_top(self, source: Source | None = None) -> Policy:
         """Return the policy without the files that it includes."""
-        source = Source(self._text(self._path) if self._path else "{}", str(self._path))
+        source = source or Source(self._text(self._path) if self._path else "{}", str(self._path))
         if source.data is None:
             raise PolicyError(f"{self._path}: the file is empty; to refuse everything, write `allow: []`")
         self._source = self._top_source = source

@@ -53,6 +53,11 @@ class Source:
             raise self._syntax_error(text, error) from None
         self.data = None if root is None else self._read(root, ())
 
+    def descend(self, key: str) -> None:
+        """Make the value of one top-level key the whole, at the lines that it has."""
+        self.data = self.data[key]
+        self._lines = {at[1:]: line for at, line in self._lines.items() if at[:1] == (key,)}
+
     def where(self, location: Location) -> str:
         while location and location not in self._lines:
             location = location[:-1]
