@@ -36,6 +36,22 @@ CASES = {
         "https://openai.com/": False,
     },
     "anthropic": {"POST https://api.anthropic.com/v1/messages": True, "http://api.anthropic.com/v1": False},
+    "claude-code": {
+        "POST https://api.anthropic.com/v1/messages?beta=true": True,
+        "https://api.anthropic.com/api/claude_code/settings": True,
+        "POST https://platform.claude.com/v1/oauth/token": True,
+        "POST https://api.anthropic.com/api/event_logging/batch": False,
+        "POST https://api.anthropic.com/api/claude_code/metrics": False,
+        "POST https://api.anthropic.com/v1/files": False,
+    },
+    "codex": {
+        "POST https://api.openai.com/v1/responses": True,
+        "POST https://chatgpt.com/backend-api/codex/responses": True,
+        "https://chatgpt.com/backend-api/wham/config/bundle": True,
+        "POST https://auth.openai.com/oauth/token": True,
+        "POST https://chatgpt.com/backend-api/codex/analytics-events/events": False,
+        "POST https://ab.chatgpt.com/otlp/v1/metrics": False,
+    },
     "gemini": {
         "POST https://generativelanguage.googleapis.com/upload/v1beta/files": True,
         "https://storage.googleapis.com/bucket": False,
@@ -47,7 +63,8 @@ CASES = {
 def test_a_preset_admits_its_job_and_no_more(name):
     policy = policy_from({"presets": [name]})
     assert {line: admits(policy, line) for line in CASES[name]} == CASES[name]
-    assert yaml.safe_load((PRESETS / f"{name}.yaml").read_text()).keys() == {"version", "allow"}
+    keys = {"version", "allow", "sandbox"} if name in ("claude-code", "codex") else {"version", "allow"}
+    assert yaml.safe_load((PRESETS / f"{name}.yaml").read_text()).keys() == keys
 
 
 def test_presets_go_together_without_a_warning():

@@ -246,6 +246,20 @@ def test_a_whole_home_folder_keeps_its_profiles(user):
     assert not (user.home / ".bash_profile").exists()
 
 
+def test_an_agent_keeps_its_files_but_not_what_would_run_outside(anyone):
+    make(anyone.home, {".codex/config.toml": "mine\n"})
+    script = """cd ~/.codex; echo kept > history; echo planted | tee shell_snapshots/a ~/.claude/settings.json
+        sed -i --follow-symlinks s/mine/saved/ config.toml; cat config.toml
+        rm config.toml || mv history config.toml || touch ~/.claude/hooks/a || echo refused"""
+    result = anyone.run("sh", "-ec", script, options=["--preset", "codex", "--preset", "claude-code"])
+    assert result.stdout.split() == ["planted", "saved", "refused"]
+    left = contents(anyone.home / ".codex") | contents(anyone.home / ".claude")
+    assert {path.name: text for path, text in left.items() if text} == {
+        "config.toml": b"mine\n",
+        "history": b"kept\n",
+    }
+
+
 def test_the_deepest_and_then_the_latest_listing_decides(user):
     make(user.work, {".vscode/settings.json": "", "src/a": ""})
     user.set_policy({"sandbox": {"write": ["."]}})

@@ -48,15 +48,16 @@ IN_HOME: dict[str, Filler] = {
     },
     **{f".codex/{name}": b"" for name in ("config.toml", ".env", "AGENTS.md")},
     ".codex/hooks.json": b"{}\n",
-    **{f".codex/{name}": Absent.FOLDER for name in ("rules", "plugins", "packages")},
+    **{f".codex/{name}": Absent.FOLDER for name in ("rules", "plugins", "packages/standalone")},
 }
 
+SAVED_BY_AGENTS = (".claude/settings.json", ".claude/remote-settings.json", ".codex/config.toml")
+"""Of those in `IN_HOME`, the ones that an agent must be able to save in order to start. It gets a copy."""
+
 _SCRATCH = (
-    ".claude/shell-snapshots",
-    ".claude/session-env",
-    ".claude/ide",
-    ".codex/shell_snapshots",
-    ".codex/tmp",
+    *(f".claude/{name}" for name in ("shell-snapshots", "session-env", "ide")),
+    *(f".codex/{name}" for name in ("shell_snapshots", "tmp", ".tmp", "packages/app-server-daemon")),
+    *(f".codex/{name}" for name in ("app-server-daemon", "app-server-control")),
 )
 
 

@@ -17,7 +17,7 @@ from exitgate.errors import ExitgateError
 from exitgate.policy.confinement import Confinement
 from exitgate.sandbox import autorun, toolchains
 from exitgate.sandbox.paths import real, steps_to
-from exitgate.sandbox.placeholders import Filler, Placeholders
+from exitgate.sandbox.placeholders import Placeholders
 from exitgate.sandbox.plan import Access, Mount
 from exitgate.sandbox.repositories import MAX_REPOSITORIES, Git, Survey, shared_folder
 
@@ -84,12 +84,21 @@ class Layout:
             )
         if not self._survey.complete:
             self.notes.append(self._survey.shortfall)
+        copied = {self.home / name for name in autorun.SAVED_BY_AGENTS}
         for path, filler in autorun.places(self.home, projects, self._survey, self.git):
-            self._keep_unchanged(path, filler, placeholders)
+            if self._could_be_planted(path):
+                self.pinned.append(path)
+                target = real(path)
+                if (
+                    target not in self._access
+                    and self.is_writable(target)
+                    and placeholders.hold(target, filler)
+                ):
+                    self._access[target] = Access.COPY if path in copied and target.is_file() else Access.READ
         for path in map(real, autorun.scratch_folders(self.home)):
             if self.is_writable(path):
                 with suppress(OSError):
-                    path.mkdir(exist_ok=True)
+                    path.mkdir(0o700, parents=True, exist_ok=True)
                     self._access.setdefault(path, Access.NEW)
 
     def new_repositories(self) -> list[Path]:
@@ -133,14 +142,6 @@ class Layout:
         for folder in filter(self.is_writable, writable):
             if (shared := shared_folder(folder)) and not self.is_writable(shared):
                 self._access.setdefault(shared, Access.WRITE)
-
-    def _keep_unchanged(self, path: Path, filler: Filler, placeholders: Placeholders) -> None:
-        if not self._could_be_planted(path):
-            return
-        self.pinned.append(path)
-        target = real(path)
-        if target not in self._access and self.is_writable(target) and placeholders.hold(target, filler):
-            self._access[target] = Access.READ
 
     def _could_be_planted(self, path: Path) -> bool:
         return any(map(self.is_writable, steps_to(path)))

@@ -61,6 +61,7 @@ def arrange(plan: Plan) -> None:
     _replace_run(
         [start, *(each.path for each in plan.layout)], public, plan.variables.get("XDG_RUNTIME_DIR", "")
     )
+    _substitute_copies(each.path for each in plan.layout if each.access is Access.COPY)
     _replace_dev(terminal)
     _replace_proc()
     os.chdir(start)  # The old working directory is beneath the new mounts.
@@ -109,7 +110,7 @@ def _lay_out(layout: Sequence[Mount], writable: dict[Path, int]) -> None:
         if access is Access.WRITE:
             kernel.attach_tree(tree := writable.pop(path), path)
             os.close(tree)
-        elif access is Access.READ:
+        elif access in (Access.READ, Access.COPY):
             with _opened(original) as source:
                 bind(PROC / f"self/fd/{source}", path)
         elif access is not Access.LINK:
@@ -225,6 +226,20 @@ def _replace_run(needed: Iterable[Path], public: dict[str, bytes], runtime_folde
     for name, content in public.items():
         (folder / name).write_bytes(content)
     bind(new, RUN)
+
+
+def _substitute_copies(paths: Iterable[Path]) -> None:
+    """Cover each with a link to its copy. A program that saves by renaming cannot replace a mount."""
+    for path in paths:
+        with suppress(*_OUT_OF_REACH):
+            content = path.read_bytes()
+            copy = Path(tempfile.mkdtemp(dir=PUBLIC_FOLDER), path.name)
+            copy.write_bytes(content)
+            (link := _fresh_folder() / "link").symlink_to(copy)
+            source = os.open(link, os.O_PATH | os.O_NOFOLLOW)
+            kernel.attach_tree(tree := kernel.copy_tree(source), path)
+            os.close(tree)
+            os.close(source)
 
 
 def _replace_dev(terminal: int | None) -> None:

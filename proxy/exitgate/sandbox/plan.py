@@ -30,6 +30,7 @@ class Access(Enum):
     EMPTY = "a new folder that takes no files, since they would be lost unnoticed"
     READ = "the host's file or folder, read-only"
     WRITE = "the host's file or folder"
+    COPY = "a copy of the host's file, whose changes are gone when the run ends"
     LINK = "a copy of the host's link"
 
 
