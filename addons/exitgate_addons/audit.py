@@ -67,7 +67,8 @@ class Audit:
             entry.client, entry.profile = client.name, client.profile.name
         entry.client = entry.client or entry.source
         if method == b"CONNECT":
-            entry.kind = "tunnel" if decision and not decision.inspects else "connect"
+            opaque = decision.allow.rule if decision and not decision.inspects else None
+            entry.kind = "connect" if opaque is None else "tcp" if opaque.tcp else "tunnel"
         if request := exchange.request or (stream.connect and stream.connect.request):
             target = request.target
             entry.url, entry.host = self._masked(target.url), self._masked(target.host.name)

@@ -138,7 +138,7 @@ class Pipeline:
             return  # Each request in a CONNECT is judged, and can be told why it is refused.
         decision = self._decide(exchange, client, before.request, before.head)
         host = decision.request.target.host
-        if decision.inspects:
+        if decision.inspects or (before.allow.rule.tcp and not decision.allow.rule.tcp):
             raise Refusal(Code.PROTOCOL_NOT_ALLOWED, f"{host} is no longer tunnelled.")
         for address in exchange.addresses:
             self._pinning.vet(decision, address)
@@ -168,7 +168,7 @@ class Pipeline:
         if not exchange.sent:
             self.audit.note_decision(exchange, decision)
         if is_connect and not inspects and plan.keyring:
-            secrets.check_tunnel(plan.keyring, request.target)
+            secrets.check_tunnel(plan.keyring, request.target, allow.rule.tcp)
         limits.impose(exchange, decision)
         return decision
 
@@ -254,6 +254,8 @@ class Pipeline:
         """Answer 200, and see whether what follows is TLS and for which name."""
         exchange.status = 200
         carrier = exchange.stream.accept_connect()
+        if tunnel and exchange.current().allow.rule.tcp:
+            return carrier  # It may be the server that speaks first.
         try:
             names = await carrier.server_names()
             destination.check_server_names(names, request.target, tunnel)

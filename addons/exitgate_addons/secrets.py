@@ -35,8 +35,11 @@ def was_diverted(decision: Decision, arrival: Arrival | None, added: Sequence[st
     return not any(secret in trusted for secret in _usable(ring, decision, decision.head))
 
 
-def check_tunnel(ring: Keyring, target: Target) -> None:
-    if secrets := ring.about(target.host):
+def check_tunnel(ring: Keyring, target: Target, tcp: bool) -> None:
+    secrets = ring.about(target.host)
+    if tcp:  # SSH to a host leaves room for a secret on its HTTPS port.
+        secrets = [s for s in secrets if any(at.covers_port("https", target.port) for at in s.rule.hosts)]
+    if secrets:
         message = f"{target.host} has a secret, so its requests cannot go through a tunnel."
         raise Refusal(Code.PROTOCOL_NOT_ALLOWED, message, rule=f"secret {secrets[0].rule.name}")
 

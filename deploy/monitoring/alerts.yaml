@@ -22,6 +22,12 @@ groups:
         annotations:
           summary: "The log volume of {{ $labels.instance }} will be full within six hours."
           description: "`exitgate log stats --since 1h` names the busiest client."
+      - alert: ExitgateCaExpiring
+        expr: (exitgate_ca_expiry_timestamp_seconds > 0) - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The CA of {{ $labels.instance }} expires within 30 days. Clients will then refuse the gate."
+          description: Rotate it now, so that sandboxes trust the new one before it is needed.
       - alert: ExitgateFailingClosed
         expr: >-
           sum by (job, instance, code) (

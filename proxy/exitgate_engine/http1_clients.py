@@ -248,7 +248,7 @@ class Http1ClientStream(Stream):
         self._handed_over = True
         connection.attach(None)
         connection.pause("buffered", False)
-        connection.unread(client.input.take_all().lstrip(b"\r\n"))
+        connection.unread(client.input.take_all())
         connection.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         connection.flush()
         connection.deadline.set(monotonic() + client.session.header_timeout)

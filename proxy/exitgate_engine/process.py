@@ -34,7 +34,9 @@ class GateProcess:
         outbound = Outbound(
             OriginTls(settings.upstream_ca), settings.upstream_proxy, share_of_descriptors(1024)
         )
-        leaves = Leaves(*read_ca(state))
+        ca, ca_key = read_ca(state)
+        metrics.CA_EXPIRY.set(ca.not_valid_after_utc.timestamp())
+        leaves = Leaves(ca, ca_key)
         self._gate = Gate(settings, start.rulebook, start.listeners, state.ca_cert.read_bytes())
         self._dispatcher = Dispatcher(self._gate)
         self._server = Server(self._dispatcher.start, outbound, leaves, capacity)

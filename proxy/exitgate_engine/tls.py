@@ -107,7 +107,8 @@ async def peek_server_names(connection: Connection) -> list[bytes] | None:
     while hello is None:
         if not (data := await connection.read()):
             raise ClientLeft
-        seen += data
+        if not (seen := seen + data if seen else data.lstrip(b"\r\n")):
+            continue  # Some clients end a CONNECT with one blank line too many.
         if seen[0] != 0x16:
             break
         try:

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from cryptography import x509
 from prometheus_client import REGISTRY
 from ruamel.yaml import YAML
 
@@ -27,6 +28,7 @@ SCENARIOS = {
     "ExitgateDown": {'up{job="exitgate"}': ("1x40", FLAT)},
     "ExitgateLogUnavailable": {"exitgate_log_unavailable": (FLAT, "1x40")},
     "ExitgateLogFillingUp": {"exitgate_log_free_bytes": ("9000-1x40", "9000-60x40")},
+    "ExitgateCaExpiring": {"exitgate_ca_expiry_timestamp_seconds": ("2700000x40", "2500000x40")},
     "ExitgateFailingClosed": {'exitgate_requests_total{code="OVERLOADED"}': ("0x38 1 1", RISING)},
     "ExitgateStoreErrors": {"exitgate_store_errors_total": (FLAT, RISING)},
     "ExitgateRestarting": {"exitgate_restarts_total": ("0x35 1x5", RISING)},
@@ -56,6 +58,15 @@ def test_every_metric_is_documented():
     page = (ROOT / "docs/metrics.md").read_text()
     names = {family.name + "_total" * (family.type == "counter") for family in FAMILIES}
     assert set(re.findall(r"^\| `(exitgate_\w+)`", page, re.MULTILINE)) == names
+
+
+def test_a_gate_reports_when_its_ca_expires(serve):
+    gate = serve({}, "--workers", "2")
+    [reported] = re.findall(r"^exitgate_ca_expiry_timestamp_seconds (.*)", gate.metrics(), re.MULTILINE)
+    assert (
+        float(reported)
+        == x509.load_pem_x509_certificate(gate.ca.read_bytes()).not_valid_after_utc.timestamp()
+    )
 
 
 def promtool(folder, command, document, *options):

@@ -47,6 +47,11 @@ LOG_UNAVAILABLE = Gauge(
 LOG_FREE_BYTES = Gauge(
     "exitgate_log_free_bytes", "Free space on the request log's volume.", multiprocess_mode="livemostrecent"
 )
+CA_EXPIRY = Gauge(
+    "exitgate_ca_expiry_timestamp_seconds",
+    "When the signing CA's certificate expires.",
+    multiprocess_mode="livemax",
+)
 
 _UP, _DOWN = BYTES.labels("up"), BYTES.labels("down")
 
