@@ -171,3 +171,18 @@ def test_a_dry_run_prints_the_scope_and_starts_nothing(tmp_path):
     [rule] = json.loads(done.stdout)["scope"]
     assert (rule["host"], rule["paths"], rule["query"]) == ("ok.test", ["/docs/"], "none")
     assert not (tmp_path / "state").exists()
+
+
+def test_a_page_that_moves_is_followed_only_within_the_scope(world):
+    def moving(location):
+        return page("", head=f'<meta http-equiv=refresh content="0; url={location}">')
+
+    world.site.routes |= {
+        "/docs/": linking("a", "b"),
+        "/docs/a": moving("c"),
+        "/docs/b": moving("/out"),
+        "*": page(),
+    }
+    found = [(each.final_url, each.code) for each in crawl(world)]
+    assert found[1:] == [(world.url("/docs/c"), None), (None, "REDIRECT_NOT_ALLOWED")]
+    assert "/out" not in world.site.paths

@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import gzip
+import re
 import subprocess
 import sys
 import threading
@@ -59,6 +60,55 @@ def test_a_redirect_is_followed_without_cookies_and_logged_under_the_result_s_id
     sent = world.site.requests[-1].headers
     assert (sent["Cookie"], sent["Referer"], sent["Accept"].partition(",")[0]) == (None, None, "text/html")
     assert world.record(world.url("/new"))["id"] == result.id
+
+
+def moving(location):
+    return page("", head=f'<meta http-equiv=refresh content="0; url={location}">')
+
+
+def test_a_page_that_moves_is_followed_as_a_redirect_is(world):
+    world.site.routes |= {"/old": moving("/older"), "/older": redirect("/"), "/": page(), "/a": moving("/b")}
+    world.site.routes |= {"/b": redirect("/a"), "/away": moving("http://bad.test/")}
+    world.site.routes["/header"] = Reply(b"", headers={"Refresh": "0; url=/"})
+    world.site.routes["/engine"] = moving(world.options["searxng"] + "search")
+    world.secure.routes["/"] = moving(world.url())
+    world.delivering.routes |= {"/old": moving("/"), "/": page()}
+    for url in (world.url("/old"), world.url("/header"), world.delivering.url("deliver.test", "/old")):
+        [moved] = world.research.fetch(url)
+        assert (moved.url, moved.final_url[-1], moved.body, moved.findings) == (url, "/", PROSE, ())
+    urls = [*map(world.url, ("/a", "/away", "/engine")), world.secure.url("tls.ok.test")]
+    assert [each.code for each in world.research.fetch(*urls)] == [
+        "TOO_MANY_REDIRECTS",
+        "REDIRECT_NOT_ALLOWED",
+        "OUT_OF_SCOPE",
+        "REDIRECT_NOT_ALLOWED",
+    ]
+    assert not world.service.requests
+
+
+def test_an_api_s_error_and_its_next_page_are_kept(world):
+    world.site.routes |= {
+        "/bad": as_json({"message": "name is required"}, 422),
+        "/order": as_json({"message": ORDER}, 422),
+        "/list": as_json([1], Link='</list?page=2>; rel="next"'),
+    }
+    bad, order, listed = world.research.fetch(*map(world.url, ("/bad", "/order", "/list")))
+    assert (bad.outcome, bad.status, bad.has("HTTP_ERROR")) == ("kept", 422, True)
+    assert "name is required" in bad.body
+    assert (order.code, order.body) == ("HTTP_ERROR", "")
+    assert [(each.text, each.url) for each in listed.links] == [("next", world.url("/list?page=2"))]
+
+
+def test_the_command_reads_on_finds_and_prints_markdown(world):
+    world.site.routes["/"] = page("".join(f"<p id=p{n}>Paragraph {n}. {PROSE}</p>" for n in range(30)))
+    world.site.routes["/bad"] = as_json({"message": "name is required"}, 422)
+    [first] = lines(world.run("fetch", world.url(), "--max-chars", 300).stdout)
+    done = world.run("fetch", world.url("/#p20"), "--markdown", "--offset", first["nextOffset"])
+    assert "Paragraph 1." in first["body"]
+    assert re.search(r"BEGIN UNTRUSTED .*Roastery\n\nParagraph 2\. .*END UNTRUSTED", done.stdout, re.DOTALL)
+    assert "does not hold" in world.run("fetch", world.url(), "--find", "submarine").stderr
+    assert world.run("fetch", world.url("/bad")).returncode == 1
+    assert world.run("fetch", world.url(), "--offset", -1).returncode == 2
 
 
 def test_a_page_is_cut_at_the_byte_cap_and_given_up_at_the_timeout(world):

@@ -64,6 +64,10 @@ def test_private_things_go(private, kind):
         "c++20 and java version 21",
         "imports in 2026 per country",
         "kubernetes",
+        "CVE-2024-3094 RFC 9309 postgres 16 HTTP 429",
+        "cve-2021-44228 GHSA-jfh8-c2jp-5v3q CWE-79 rfc9110",
+        "ISO 27001-2022 PEP 8 IEEE 802.11 RFC 9309 2022",
+        "node 22 react 19 exit code 137 port 5432 status 503 ORA-00942 TS2345",
         "café préféré",
         "2026年 咖啡退款率",
     ],
@@ -80,6 +84,8 @@ def test_public_things_stay(query):
         ("!!ddg :de coffee beans", "ddg de coffee beans"),
         ("!!+g coffee beans", "+g coffee beans"),
         ("coffee margin of 4.5 in 2026", "coffee margin of in 2026"),
+        ("postgres 1258 rows and 16 customers", "postgres rows and customers"),
+        ("RFC 415 555 2026 owner", "RFC owner"),
         ("coffee 4.50 per cup", "coffee per cup"),
         ("Hotel 1258 Group LLC coffee beans", "coffee beans"),
         ("Hotel Group LLC 1258", None),
@@ -97,6 +103,11 @@ def test_no_cut_lets_a_private_thing_through(words):
     sent = clean(" ".join(words), TERMS).sent or ""
     assert TERMS[0].find(sent) is None
     assert not any(part in sent for part in ("1258", "@", ".pdf"))
+
+
+def test_numbers_can_be_kept_but_not_phones_addresses_or_terms():
+    query = "order 1258 $40 INV-20394 12345678 +1 (415) 555-2026 10.0.0.12 Project 42"
+    assert clean(query, TERMS, keep_numbers=True).sent == "order 1258 $40 INV-20394 12345678"
 
 
 def test_a_query_has_a_limit():

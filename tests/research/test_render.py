@@ -173,3 +173,30 @@ def test_a_missing_browser_is_an_error_and_not_a_download(monkeypatch, tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     with Research(state=tmp_path) as research, pytest.raises(ExitgateError, match="Chromium on PATH"):
         research.fetch("ok.test", render=True)
+
+
+@with_chromium
+def test_rendering_can_be_forced_and_follows_an_application_s_route(world):
+    text = f"<p>{PROSE}</p>" * 8
+    world.site.routes["/"] = page(
+        f"{text}<p id=late></p><script>late.append('Route ' + location.hash)</script>"
+    )
+    [plain], [forced] = (
+        world.research.fetch(world.url("/#/menu"), render=True, render_always=on) for on in (False, True)
+    )
+    assert ("Route" in plain.body, forced.body.endswith("Route #/menu"), codes(forced)) == (
+        False,
+        True,
+        {"RENDERED"},
+    )
+
+
+@with_chromium
+def test_a_crawl_follows_the_links_of_a_rendered_shell(world):
+    app(world.site, f"root.innerHTML = `<p>{PROSE} <a href=/docs/a>More</a></p>`;")
+    world.site.routes |= {"/docs/": world.site.routes["/"], "/docs/a": page()}
+    pages = list(world.research.crawl(world.url("/docs/"), delay=0, render=True))
+    assert [(each.url, codes(each)) for each in pages] == [
+        (world.url("/docs/"), {"RENDERED"}),
+        (world.url("/docs/a"), set()),
+    ]

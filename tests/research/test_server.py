@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import signal
 import subprocess
 
@@ -38,7 +39,7 @@ def test_a_real_client_drives_every_tool(world):
         tools = (await client.list_tools()).tools
         assert all(tool.annotations.read_only_hint for tool in tools)
         assert {tool.name: list(tool.input_schema["properties"]) for tool in tools} == {
-            "fetch": ["url", "cursor"],
+            "fetch": ["url", "cursor", "offset", "find", "render_always"],
             "crawl": ["url", "max_pages", "max_depth"],
             "search": ["query", "results"],
             "brand": ["url"],
@@ -62,6 +63,39 @@ def test_a_real_client_drives_every_tool(world):
             assert (await client.call_tool(name, arguments)).is_error
 
     drive(world, conversation, using=["searxng", "model_url"])
+
+
+def test_all_of_a_long_page_is_reached_and_each_empty_result_says_why(world):
+    sections = (
+        f"<h2 id=s{n}>Section {n}</h2>"
+        + f"<p>{PROSE}</p>" * 13
+        + "".join(f"<p>{PROSE[:30]} <a href=/{n}/{k}>more</a>." for k in range(7))
+        for n in range(150)
+    )
+    world.site.routes |= {"/long": page(f"<main>{''.join(sections)}</main>"), "/empty": page("")}
+
+    async def conversation(client):
+        async def fetch(**arguments):
+            return (await client.call_tool("fetch", arguments)).structured_content
+
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["fetch", "crawl", "brand"]
+        pieces = [await fetch(url=world.url("/long"))]
+        while pieces[-1]["next"]:
+            pieces.append(await fetch(cursor=pieces[-1]["next"]))
+        text = "\n".join(piece["body"] for piece in pieces)
+        assert re.findall(r"## Section (\d+)", text) == list(map(str, range(150)))
+        assert all(piece["body"].strip() for piece in pieces)
+        assert len([link for piece in pieces for link in piece["links"]]) == 1050
+
+        assert (await fetch(url=world.url("/long#s140")))["body"].startswith("## Section 140")
+        assert "## Section 149" in (await fetch(url=world.url("/long"), find="section 149"))["body"]
+        assert "no text" in (await fetch(url=world.url("/empty")))["reason"]
+        assert "does not allow this host" in (await fetch(url="https://bad.test/"))["reason"]
+        assert "path is not allowed" in (await fetch(url=world.site.url("docs.test", "/secret")))["reason"]
+        forced = await client.call_tool("fetch", {"url": world.url(), "render_always": True})
+        assert "--render" in forced.content[0].text
+
+    drive(world, conversation)
 
 
 def test_with_brief_alone_no_other_tool_answers(world):

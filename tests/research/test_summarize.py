@@ -184,3 +184,39 @@ def test_fetch_pipes_into_summarize_and_brief_does_both(world):
 def test_the_command_says_why_there_is_no_summary(world, using, text, message):
     done = exitgate("summarize", *world.arguments(*using), input=text)
     assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True)
+
+
+def test_a_content_filter_costs_only_its_own_passages(world):
+    filtered = as_json({"error": {"code": "content_filter", "message": "The prompt was filtered."}}, 400)
+    world.service.routes[PATH] = lambda seen: filtered if b"Violent" in seen.body else completion()
+    brief = world.research.summarize([*(source("Violent words.", str(n)) for n in range(6)), source()])
+    assert [each.code for each in brief.sources] == ["MODEL_REFUSED"] * 6 + [None]
+    assert brief.claims
+
+
+def test_an_account_without_quota_stops_at_once(world):
+    answering(world, as_json({"error": {"type": "insufficient_quota"}}, 429, **{"Retry-After": "0"}))
+    with pytest.raises(ExitgateError, match="quota"):
+        world.research.summarize([source()])
+    assert len(calls(world)) == 1
+
+
+@pytest.mark.parametrize(
+    ("complaint", "caps"),
+    [
+        ("max_tokens is too large: 4096. This model supports at most 1000 completion tokens.", [4096, 1000]),
+        ("Invalid max_tokens value, the valid range of max_tokens is [1, 900]", [4096, 900]),
+        ("`max_tokens` is too large", [4096, 2048, 1024, 512]),
+        (
+            "'max_tokens' or 'max_completion_tokens' is too large for the context length",
+            [4096, 2048, 1024, 512],
+        ),
+    ],
+)
+def test_a_cap_on_tokens_that_is_too_high_is_lowered(world, complaint, caps):
+    refusal = as_json({"error": {"message": complaint}}, 400)
+    world.service.routes[PATH] = lambda seen: (
+        refusal if json.loads(seen.body)["max_tokens"] > 1000 else completion()
+    )
+    assert world.research.summarize([source()]).claims
+    assert [call["max_tokens"] for call in calls(world)] == caps

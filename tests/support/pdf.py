@@ -11,16 +11,15 @@ def dictionary(**entries):
     return DictionaryObject({NameObject(f"/{key}"): value for key, value in values.items()})
 
 
-def pdf(settings="", text="quince", password=None):
+def pdf(settings="", text="quince", password=None, drawing=None):
     writer, stream = PdfWriter(), StreamObject()
     page = writer.add_blank_page(600, 800)
     page[NameObject("/Resources")] = dictionary(
         Font=dictionary(F=dictionary(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica")),
         ExtGState=dictionary(Clear=dictionary(ca=FloatObject(0))),
     )
-    stream.set_data(
-        f"/F 12 Tf q {settings} BT 50 700 Td ({text}) Tj ET Q BT 50 600 Td (Low tide) Tj ET".encode()
-    )
+    usual = f"q {settings} BT 50 700 Td ({text}) Tj ET Q BT 50 600 Td (Low tide) Tj ET"
+    stream.set_data(f"/F 12 Tf {usual if drawing is None else drawing}".encode())
     page.replace_contents(stream)
     writer.add_metadata({"/Title": "Tides"})
     if password:

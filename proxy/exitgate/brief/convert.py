@@ -8,17 +8,20 @@ from datetime import datetime
 from typing import Literal
 
 from exitgate.brief.decode.body import Body, decode
-from exitgate.brief.decode.media import declared_type
+from exitgate.brief.decode.media import declared_type, language_of
 from exitgate.brief.formats.page import read_page, xhtml_as_html
 from exitgate.brief.formats.reading import Reading
-from exitgate.brief.formats.text import read_json, read_text
+from exitgate.brief.formats.text import read_json, read_source, read_text
 from exitgate.brief.invisible import count_invisible
 from exitgate.brief.markdown.inert import join, one_line
 from exitgate.brief.model import BriefInput, Finding
+from exitgate.brief.onward import moved_to, paging_links
 from exitgate.brief.screen import addresses_model
+from exitgate.brief.selection import select
 from exitgate.brief.unconvertible import Unconvertible
 
 MAX_TITLE_LENGTH = 300
+MAX_WHOLE_CHARS = 32 << 20
 
 
 def convert(
@@ -34,12 +37,20 @@ def convert(
     truncated: bool = False,
     quarantine: Literal["withhold", "flag"] = "withhold",
     max_chars: int = 100_000,
+    offset: int = 0,
+    find: str | None = None,
+    fragment: str | None = None,
+    link: str | None = None,
+    refresh: str | None = None,
 ) -> BriefInput:
     """Convert a response body. Bad content gives `failed` or `unsupported` with a code, and never raises.
 
     `content` is the body as received, still under its `content_encoding`, and `truncated` says that it was
     cut short. Links resolve against `final_url`, or else `url`. With `quarantine="flag"`, a page that
     addresses a model is kept, with the finding ADDRESSES_MODEL.
+
+    The body is up to `max_chars` of the page's text: from `offset`, or else from the URL's `fragment`, or
+    with `find` the passages that hold that text. `link` and `refresh` are the headers of those names.
 
     This runs in the calling process, with no limit on time or memory but those on its input.
     """
@@ -56,14 +67,20 @@ def convert(
         truncated=truncated,
     )
     try:
-        body = decode(content, content_type, content_encoding)
+        body = decode(content, content_type, content_encoding, brief.final_url)
         brief = brief.model_copy(
             update={"content_type": body.media_type, "truncated": truncated or not body.complete}
         )
         if not (body.complete or body.content or truncated):
             raise Unconvertible("BAD_ENCODING")
         with _collector_paused():
-            return _finish(brief, _read(body, brief.final_url, max_chars), quarantine, max_chars)
+            needed = MAX_WHOLE_CHARS if find or fragment else offset + max_chars
+            reading = _read(body, brief.final_url, needed, fragment)
+            brief = _screened(brief, reading, quarantine)
+            if brief.outcome == "kept":
+                brief = _with_text(brief, reading, max_chars, offset, find, fragment)
+                brief = _with_onward_links(brief, link, refresh or reading.refresh)
+            return brief
     except Unconvertible as error:
         return brief.model_copy(update={"outcome": error.outcome, "code": error.code})
     except RecursionError:
@@ -82,15 +99,17 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _read(body: Body, url: str | None, max_chars: int) -> Reading:
+def _read(body: Body, url: str | None, max_chars: int, fragment: str | None) -> Reading:
     # The rarer readers are imported when needed: most processes never meet their formats.
     match body.kind:
         case "html":
-            return read_page(body.text(), url)
+            return read_page(body.text(), url, fragment)
         case "xhtml":
-            return read_page(xhtml_as_html(body.text()), url)
+            return read_page(xhtml_as_html(body.text()), url, fragment)
         case "text":
             return read_text(body.text())
+        case "source":
+            return read_source(body.text(), language_of(body.media_type))
         case "json":
             return read_json(body.text())
         case "markdown":
@@ -106,28 +125,53 @@ def _read(body: Body, url: str | None, max_chars: int) -> Reading:
                 from exitgate.brief.formats.pdf import read_pdf
             except ImportError as error:
                 raise Unconvertible("UNSUPPORTED_PDF") from error
-            return read_pdf(body.content, max_chars)
+            return read_pdf(body.content, max_chars, fragment)
         case None:
             raise Unconvertible("UNSUPPORTED_TYPE")
 
 
-def _finish(brief: BriefInput, reading: Reading, quarantine: str, max_chars: int) -> BriefInput:
+def _screened(brief: BriefInput, reading: Reading, quarantine: str) -> BriefInput:
+    """All of a page is screened, whichever part of it was asked for."""
     said = "\n\n".join(dict.fromkeys(reading.texts))
     addressed = addresses_model(said)
-    counts = reading.findings | count_invisible(said) | {"ADDRESSES_MODEL": int(addressed)}
-    findings = tuple(Finding(code=code, count=count) for code, count in sorted(counts.items()) if count)
+    brief = _noting(brief, reading.findings | count_invisible(said) | {"ADDRESSES_MODEL": int(addressed)})
     if addressed and quarantine != "flag":
-        return brief.model_copy(
-            update={"outcome": "quarantined", "code": "QUARANTINED", "findings": findings}
-        )
-    body, cut = join(reading.parts, max_chars)
-    return brief.model_copy(
+        return brief.model_copy(update={"outcome": "quarantined", "code": "QUARANTINED"})
+    return brief
+
+
+def _with_text(
+    brief: BriefInput, reading: Reading, max_chars: int, offset: int, find: str | None, fragment: str | None
+) -> BriefInput:
+    whole, cut = join(reading.parts, MAX_WHOLE_CHARS)
+    anchor = None
+    if reading.above_fragment is not None:
+        above = len(join(reading.above_fragment, MAX_WHOLE_CHARS)[0])
+        anchor = len(whole) - len(whole[whole.rfind("\n", 0, above + 1) + 1 :].lstrip("\n"))
+    selected = select(whole, max_chars, offset, find, fragment, anchor)
+    return _noting(brief, selected.findings).model_copy(
         update={
             "title": one_line(reading.title, MAX_TITLE_LENGTH),
-            "body": body,
+            "body": selected.body,
+            "offset": selected.offset,
+            "next_offset": selected.next_offset,
             "links": reading.links,
             "render_required": reading.render_required,
-            "truncated": brief.truncated or reading.truncated or cut,
-            "findings": findings,
+            "truncated": brief.truncated or reading.truncated or cut or selected.next_offset is not None,
         }
     )
+
+
+def _with_onward_links(brief: BriefInput, link: str | None, refresh: str | None) -> BriefInput:
+    """These come last, because the body refers to the others by their places."""
+    base = brief.final_url or ""
+    onward = paging_links(link, base)
+    brief = _noting(brief, {"MORE_PAGES": len(onward)})
+    if moved := moved_to(refresh, base, has_text=not brief.has("NO_TEXT")):
+        brief, onward = _noting(brief, {"MOVED": 1}), [*onward, moved]
+    return brief.model_copy(update={"links": (*brief.links, *onward)})
+
+
+def _noting(brief: BriefInput, counts: dict[str, int]) -> BriefInput:
+    found = [*brief.findings, *(Finding(code=code, count=count) for code, count in counts.items() if count)]
+    return brief.model_copy(update={"findings": tuple(sorted(found, key=lambda finding: finding.code))})

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 type Outcome = Literal["kept", "quarantined", "refused", "unsupported", "failed"]
@@ -51,3 +51,13 @@ class BriefInput(Wire):
     render_required: bool = False
     truncated: bool = False
     findings: tuple[Finding, ...] = ()
+    # JSON leaves these out while they are unset.
+    offset: int = Field(default=0, exclude_if=lambda value: not value)
+    """Where in the page's whole text `body` starts."""
+    next_offset: int | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Where to read on, if `body` ends before that text does."""
+    reason: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Why there is no text, or other text than was asked for, in Exitgate's own words."""
+
+    def has(self, finding: str) -> bool:
+        return any(each.code == finding for each in self.findings)

@@ -46,7 +46,7 @@ def convert(
 ) -> None:
     """Turn saved pages into brief inputs: one JSON line per file, in order."""
     from exitgate.brief.child import Converter
-    from exitgate.brief.decode.media import declared_type
+    from exitgate.brief.decode.media import declared_type, source_type
 
     if url and not url.lower().startswith(("http://", "https://")):
         raise ExitgateError("--url must begin with http:// or https://")
@@ -65,7 +65,7 @@ def convert(
             brief = converter.convert(
                 content,
                 url=url,
-                content_type=content_type or _TYPES.get(name.suffix.lower()),
+                content_type=content_type or _TYPES.get(name.suffix.lower()) or source_type(name.name),
                 content_encoding=coding,
                 quarantine=quarantine.value,
                 max_chars=max_chars,

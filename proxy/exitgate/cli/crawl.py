@@ -34,6 +34,7 @@ def crawl(
     ] = defaults.CRAWL_DOWNLOAD,
     max_time: Annotated[str, typer.Option(metavar="TIME", help="Time in all.")] = defaults.CRAWL_TIME,
     delay: Annotated[float, typer.Option(metavar="SECONDS", help="Between requests.")] = defaults.CRAWL_DELAY,
+    render: shared.Render = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the scope, and send nothing.")] = False,
 ) -> None:
     """Crawl a site within a scope that is fixed before the first byte."""
@@ -55,6 +56,7 @@ def crawl(
         max_download=max_download,
         max_time=max_time,
         delay=delay,
+        render=render,
     )
     shared.emit_pages(_with_progress(pages, max_pages))
 

@@ -1,6 +1,8 @@
 """`exitgate fetch`: URLs to brief inputs."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from exitgate.cli import research as shared
 
@@ -9,6 +11,19 @@ if TYPE_CHECKING:
 
 
 @shared.researching(shared.Pages)
-def fetch(research: "Research", urls: shared.Urls, render: shared.Render = False) -> None:
+def fetch(
+    research: "Research",
+    urls: shared.Urls,
+    render: shared.Render = False,
+    render_always: shared.RenderAlways = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown in place of JSON.")] = False,
+    offset: Annotated[
+        int, typer.Option(metavar="N", help="Start N characters in, as `nextOffset` says.")
+    ] = 0,
+    find: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Give the passages that hold TEXT.")
+    ] = None,
+) -> None:
     """Fetch pages through the gate: one brief input per URL, in order."""
-    shared.emit_pages(research.fetch(*urls, render=render))
+    pages = research.fetch(*urls, render=render, render_always=render_always, offset=offset, find=find)
+    shared.emit_pages(pages, markdown=markdown)

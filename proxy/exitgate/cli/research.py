@@ -76,6 +76,8 @@ class Model(NamedTuple):
 
 Urls = Annotated[list[str], typer.Argument(metavar="URL...", help="Without a scheme, https is understood.")]
 Render = Annotated[bool, _option("--render", None, "Retry shells in headless Chromium.")]
+RenderAlways = Annotated[bool, _option("--render-always", None, "Load every HTML page in headless Chromium.")]
+KeepNumbers = Annotated[bool, _option("--keep-numbers", None, "Leave amounts and identifiers in a query.")]
 Question = Annotated[str | None, typer.Option("--question", "-q", metavar="TEXT", help="What to look for.")]
 
 
@@ -115,16 +117,25 @@ def emit(result: "BaseModel") -> None:
     sys.stdout.buffer.flush()
 
 
-def emit_pages(pages: Iterable["BriefInput"]) -> None:
-    """Print each page as it comes, and then the counts. It is a negative verdict if none was kept."""
+def emit_pages(pages: Iterable["BriefInput"], *, markdown: bool = False) -> None:
+    """Print each page as it comes, and then the counts. It is a negative verdict if none could be had."""
+    from exitgate.brief.fence import fenced, plain_url
+
     counts = Counter(dict.fromkeys(("kept", "quarantined", "refused", "failed"), 0))
-    shells = 0
+    shells = errors = 0
     for page in pages:
-        emit(page)
+        if markdown:
+            sys.stdout.buffer.write(fenced(page).encode() + b"\n")
+            sys.stdout.buffer.flush()
+        else:
+            emit(page)
+        if page.outcome == "kept" and page.reason:
+            options.say(f"{plain_url(page.url or '')[:200]}: {page.reason}")
+        errors += page.has("HTTP_ERROR")
         counts[page.outcome] += 1
         shells += page.render_required
     options.say(", ".join(f"{count} {name}" for name, count in [*counts.items(), ("shells", shells)]))
-    if not counts["kept"]:
+    if counts["kept"] == errors:
         raise typer.Exit(1)
 
 

@@ -17,11 +17,12 @@ def search(
     research: "Research",
     query: Annotated[list[str], typer.Argument(metavar="QUERY", help="What to search for.")],
     results: Annotated[int, typer.Option(metavar="N", help="How many to fetch.")] = defaults.RESULTS,
+    keep_numbers: shared.KeepNumbers = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the query, and send nothing.")] = False,
 ) -> None:
     """Clean a query, ask SearXNG, and fetch the top results."""
     words = " ".join(query)
-    cleaned = research.search(words, results=results, dry_run=True)
+    cleaned = research.search(words, results=results, dry_run=True, keep_numbers=keep_numbers)
     if cleaned.removed:
         listed = (each.kind if each.text is None else f"{each.kind} {each.text}" for each in cleaned.removed)
         options.say(f"Removed: {'; '.join(listed)}")
@@ -33,7 +34,7 @@ def search(
     if dry_run:
         return
     options.say(f"Query to send: {cleaned.sent}")
-    found = research.search(words, results=results)
+    found = research.search(words, results=results, keep_numbers=keep_numbers)
     if found.hits:
         shared.emit_pages(hit.page for hit in found.hits)
     else:

@@ -1,13 +1,15 @@
 """The research tools as one class."""
 
 import math
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
+from exitgate.brief.child.converter import well_formed
 from exitgate.brief.model import BriefInput
+from exitgate.brief.selection import MAX_FIND_LENGTH
 from exitgate.config.load import load_policy
 from exitgate.config.settings import ParentProxy, Settings, parse_name_server
 from exitgate.config.state import State, default_state_path
@@ -31,10 +33,14 @@ from exitgate.research.space import Budget, Space
 from exitgate.research.summary.chat import Chat, Model
 from exitgate.research.summary.model import Brief
 from exitgate.research.summary.summarize import MAX_SOURCES, Summarizer, check_request
-from exitgate.research.web import PageLimits, Web
+from exitgate.research.web import PageLimits, Wanted, Web
+
+if TYPE_CHECKING:
+    from exitgate.research.render.browser import Renderer
 
 MAX_PAGE_BYTES = 32 << 20
 MAX_CONCURRENCY = 64
+MAX_OFFSET = 10**9
 MAX_RESULTS = 50
 MAX_SECONDS = 86400
 
@@ -128,12 +134,35 @@ class Research:
         """Stop the gates and parsers that were started. The end of a `with` block does this."""
         self._session.close()
 
-    def fetch(self, *urls: str, render: bool = False) -> Iterator[BriefInput]:
-        """Yield one brief input per URL, in order. `render` retries shells in Chromium."""
+    @property
+    def can_search(self) -> bool:
+        return self._searxng is not None
+
+    @property
+    def can_summarize(self) -> bool:
+        return self._model is not None
+
+    def fetch(
+        self,
+        *urls: str,
+        render: bool = False,
+        render_always: bool = False,
+        offset: int = 0,
+        find: str | None = None,
+    ) -> Iterator[BriefInput]:
+        """Yield one brief input per URL, in order. `render` retries shells in Chromium.
+
+        A body starts at `offset`, or else at its URL's fragment. With `find`, it is the passages that hold
+        that text. `render_always` loads every HTML page in Chromium.
+        """
         if not all(isinstance(url, str) for url in urls):
             raise TypeError("each URL is a string, and an argument of its own: write *urls")
-        read = self._rendering if render else Web.page
-        return self._session.loop.iterate(in_order(partial(read, self._session.web), urls, self._concurrency))
+        if find is not None and not 0 < len(find.strip()) <= MAX_FIND_LENGTH:
+            raise ExitgateError(f"--find: give from 1 to {MAX_FIND_LENGTH} characters")
+        wanted = Wanted(int(_amount("--offset", offset, int, most=MAX_OFFSET)), well_formed(find))
+        page = partial(self._renderer.page, always=render_always) if render or render_always else Web.page
+        read = partial(page, self._session.web, wanted=wanted)
+        return self._session.loop.iterate(in_order(read, urls, self._concurrency))
 
     def crawl(
         self,
@@ -146,22 +175,31 @@ class Research:
         max_download: int | str = defaults.CRAWL_DOWNLOAD,
         max_time: float | str = defaults.CRAWL_TIME,
         delay: float = defaults.CRAWL_DELAY,
+        render: bool = False,
     ) -> Iterator[BriefInput]:
         """Yield the pages within the rules of `scope`, or else within the origin and folder of `url`.
 
-        Links lose their query parameters, but for the names in `query`.
+        Links lose their query parameters, but for the names in `query`. `render` retries shells in Chromium.
         """
         space = Space.around(url, _listed(scope), _listed(query))
         budget = crawl_budget(max_pages, max_depth, max_download, max_time)
         pause = _amount("--delay", delay, float, most=MAX_SECONDS)
         session = self._session
-        crawl = Crawl(session.web, session.confined(robots_parser), space, budget, pause)
+        rendered = self._renderer.rendered if render else None
+        crawl = Crawl(session.web, session.confined(robots_parser), space, budget, pause, rendered)
         return session.loop.iterate(crawl.pages())
 
-    def search(self, query: str, *, results: int = defaults.RESULTS, dry_run: bool = False) -> Search:
+    def search(
+        self,
+        query: str,
+        *,
+        results: int = defaults.RESULTS,
+        dry_run: bool = False,
+        keep_numbers: bool = False,
+    ) -> Search:
         """Clean the query, ask SearXNG, and fetch the top results. `dry_run` stops after cleaning."""
         count = int(_amount("--results", results, int, 1, MAX_RESULTS))
-        cleaned = clean(query, self._terms)
+        cleaned = clean(query, self._terms, keep_numbers=keep_numbers)
         if dry_run:
             return Search(**dict(cleaned))
         if self._searxng is None:
@@ -202,12 +240,12 @@ class Research:
         return self._model
 
     @cached_property
-    def _rendering(self) -> Callable[[Web, str], Awaitable[BriefInput]]:
+    def _renderer(self) -> "Renderer":
         try:
             from exitgate.research.render.browser import Renderer
         except ImportError:
             raise ExitgateError("--render needs an extra: pip install 'exitgate[render]'") from None
-        return Renderer().page
+        return Renderer()
 
     @cached_property
     def _terms(self) -> tuple[Terms, ...]:

@@ -4,6 +4,8 @@ import asyncio
 import logging
 from typing import Literal
 
+from pydantic import Field
+
 from exitgate.brief.brand.model import Identity, Reading
 from exitgate.brief.child import ChildFailed, Confined
 from exitgate.brief.child.converter import SAMPLE
@@ -28,6 +30,7 @@ class Brand(Identity):
     status: int | None
     outcome: Outcome
     code: str | None
+    reason: str | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 def brand_reader() -> Confined[Reading]:
@@ -36,9 +39,8 @@ def brand_reader() -> Confined[Reading]:
 
 async def brand(web: Web, reader: Confined[Reading], url: str) -> Brand:
     try:
-        response = await web.get(parse_url(url))
+        response, page = await web.load(url)
         require_raw(response, "brand")
-        page = await web.convert(url, response)
         if page.outcome != "kept":
             return _brand(page, Identity())
         if page.content_type not in ("text/html", "application/xhtml+xml"):
@@ -82,4 +84,5 @@ async def _sheet(web: Web, url: str) -> tuple[bytes, str | None] | None:
 
 def _brand(page: BriefInput, identity: Identity) -> Brand:
     source = page.model_dump(include={"url", "final_url", "status", "outcome", "code"})
-    return Brand(**source, **identity.model_dump())
+    reason = None if page.outcome == "kept" else page.reason
+    return Brand(**source, reason=reason, **identity.model_dump())

@@ -24,6 +24,15 @@ MAX_DELIVERY_BYTES = 16 << 20
 """Part of a brief input is of no use, so the gate's is read whole even where a page would be cut."""
 
 _CODE_IN_REASON = re.compile(r"\(([A-Z_]+)\)")
+# httpx gives only the status line of a refused CONNECT.
+_WHY_NOT_CONNECTED: dict[str, str] = {
+    Code.HOST_NOT_ALLOWED: "The policy does not allow this host.",
+    Code.PORT_NOT_ALLOWED: "The policy does not allow this port.",
+    Code.BLOCKED_ADDRESS: "Its address is private or reserved.",
+    Code.AUTH_REQUIRED: "The gate needs a valid grant.",
+    Code.OUT_OF_SCOPE: "It is outside this client's grant.",
+    Code.DNS_FAILED: "Its name was not found.",
+}
 
 
 class Failure(Exception):
@@ -105,6 +114,8 @@ class Client:
         except httpx.ProxyError as error:
             named = _CODE_IN_REASON.search(str(error))
             message = f"The gate did not connect to {target.authority}."
+            if named and named[1] in _WHY_NOT_CONNECTED:
+                message += f" {_WHY_NOT_CONNECTED[named[1]]}"
             raise _refusal(named[1] if named else "", message) from None
         except (httpx.TransportError, ssl.SSLError) as error:
             code = Code.UPSTREAM_TLS_FAILED if "[SSL" in str(error) else Code.UPSTREAM_FAILED

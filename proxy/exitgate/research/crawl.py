@@ -4,9 +4,10 @@ import asyncio
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 from exitgate.brief.model import BriefInput
 from exitgate.policy.codes import Code
@@ -14,13 +15,15 @@ from exitgate.policy.target import Target
 from exitgate.research.client import Client, Failure, Response
 from exitgate.research.robots import DISALLOWED, Parser, Robots
 from exitgate.research.space import ROBOTS_PATH, Budget, Space
-from exitgate.research.web import Web
+from exitgate.research.web import Web, parse_url
 
 MAX_KNOWN = 200_000
 """URLs that one crawl remembers. Later links are not followed."""
 BUSY_SECONDS = 5
 """The pause after a 429 or 503 that names none."""
 GRANT_MARGIN_SECONDS = 60
+
+type Render = Callable[[Web, Response, BriefInput], Awaitable[BriefInput]]
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +39,20 @@ class _Visited(Exception):
 class Crawl:
     """Links and redirects are judged here, and again by the gate where a grant could be issued."""
 
-    def __init__(self, web: Web, parser: Parser, space: Space, budget: Budget, delay: float) -> None:
+    def __init__(
+        self,
+        web: Web,
+        parser: Parser,
+        space: Space,
+        budget: Budget,
+        delay: float,
+        render: Render | None = None,
+    ) -> None:
         self.access = web.client.access.narrowed(space.for_grant(), budget.seconds + GRANT_MARGIN_SECONDS)
         self._web = replace(web, client=Client(self.access))
         self._space, self._budget, self._delay = space, budget, delay
+        # A page's scripts and data lie outside the crawl's space, so only the policy bounds a rendering.
+        self._render = render and partial(render, web)
         self._robots = Robots(self._get_robots, parser)
         self._frontier = deque([(space.seed, 0)])
         self._known = {space.seed}
@@ -80,11 +93,16 @@ class Crawl:
             await self._pace(delay)
             chain.append(hop)
 
-        try:
+        async def get(hop: Target, hops: Iterator[int]) -> Response:
             async with asyncio.timeout(self._deadline - time.monotonic()):
-                response = await self._web.get(target, vet, self._room(self._web.limits.max_bytes))
+                response = await self._web.get(hop, vet, self._room(self._web.limits.max_bytes), hops)
             self._account(response)
-            page = await self._web.convert(target.url, response)
+            return response
+
+        try:
+            response, page = await self._web.load(target.url, get=get)
+            if self._render and page.render_required:
+                page = await self._rendered(self._render(response, page), page)
         except TimeoutError:
             raise _Spent("time") from None
         except _Visited:
@@ -100,6 +118,13 @@ class Crawl:
         finally:
             self._visited.update(chain)
         self._queue_links(page, depth + 1)
+        return page
+
+    async def _rendered(self, rendering: Awaitable[BriefInput], shell: BriefInput) -> BriefInput:
+        async with asyncio.timeout(self._deadline - time.monotonic()):
+            page = await rendering
+        if page.final_url != shell.final_url and (end := parse_url(page.final_url or "")) not in self._space:
+            raise _leaves_scope(end)
         return page
 
     def _queue_links(self, page: BriefInput, depth: int) -> None:

@@ -9,6 +9,7 @@ from exitgate.brief.invisible import strip_invisible
 from exitgate.brief.model import Wire
 from exitgate.errors import ExitgateError
 from exitgate.policy.terms import Terms
+from exitgate.research.identifiers import ADVISORIES, is_public_number
 
 MAX_QUERY_LENGTH = 2000
 
@@ -54,6 +55,7 @@ _AMOUNT_BEFORE = re.compile(
     re.IGNORECASE,
 )
 _AMOUNT_AFTER = re.compile(r"\s*(?:per|each)\b", re.IGNORECASE)
+_ADVISORY_BEFORE = re.compile(rf"\b(?:{ADVISORIES})-$", re.IGNORECASE)
 _VERSION_BEFORE = re.compile(r"\bversion\s+$", re.IGNORECASE)
 # To SearXNG, !name picks an engine, !! redirects, :de sets the language and <3 the timeout.
 _OPERATOR = re.compile(r"(?<!\S)[!:<]+(?=\S)")
@@ -75,7 +77,8 @@ class Query(Wire):
     removed: tuple[Removed, ...]
 
 
-def clean(query: str, terms: Sequence[Terms] = ()) -> Query:
+def clean(query: str, terms: Sequence[Terms] = (), *, keep_numbers: bool = False) -> Query:
+    """`keep_numbers` spares amounts and identifiers, but not phone numbers or addresses."""
     if len(query) > MAX_QUERY_LENGTH:
         raise ExitgateError(f"a query has at most {MAX_QUERY_LENGTH} characters")
     removed: list[Removed] = []
@@ -101,8 +104,8 @@ def clean(query: str, terms: Sequence[Terms] = ()) -> Query:
     # Addresses go whole, before a term inside one could leave the rest unrecognisable.
     for kind, pattern in _SHAPES:
         text = cut(kind, re.compile(pattern, re.IGNORECASE), text, lambda _: False)
-    text = cut("phone number", _PHONE, cut_terms(text), _is_no_phone)
-    text = cut("number", _WITH_DIGITS, text, _is_public)
+    text = cut("phone number", _PHONE, cut_terms(text), _is_bare if keep_numbers else _is_no_phone)
+    text = cut("number", _WITH_DIGITS, text, _is_no_address if keep_numbers else _is_public)
     # What was cut may have stood between the words of a term.
     text = cut("operator", _OPERATOR, cut_terms(text), lambda _: False)
     words = [word for word in text.split() if any(map(str.isalnum, word))]
@@ -111,8 +114,25 @@ def clean(query: str, terms: Sequence[Terms] = ()) -> Query:
 
 def _is_no_phone(match: re.Match[str]) -> bool:
     """Years, versions, dates and IP addresses are left for the rule on numbers to judge."""
+    if _ADVISORY_BEFORE.search(match.string, 0, match.start()) or _are_standards(match):
+        return True
     shapes = (_YEARS, _VERSION, _NOT_A_PHONE)
     return all(any(shape.fullmatch(part) for shape in shapes) for part in match[0].split())
+
+
+def _are_standards(match: re.Match[str]) -> bool:
+    """As in "RFC 9309 2022" and "ISO 27001-2022", whose digits could make a phone number."""
+    first, *rest = re.split(r"[ /-]+", match[0])
+    return is_public_number(match.string[: match.start()], first) and all(map(_YEARS.fullmatch, rest))
+
+
+def _is_bare(match: re.Match[str]) -> bool:
+    """Digits with no plus sign, brackets, dashes or leading zero need not be a phone number."""
+    return _is_no_phone(match) or not re.search(r"^0|[+(-]|\d{3}[ .]\d{3}[ .]\d{4}", match[0])
+
+
+def _is_no_address(match: re.Match[str]) -> bool:
+    return not re.search(r"\d{1,3}(?:\.\d{1,3}){3}", match[0])
 
 
 def _is_public(match: re.Match[str]) -> bool:
@@ -122,6 +142,8 @@ def _is_public(match: re.Match[str]) -> bool:
         return True
     if _UNIT_BEFORE.search(before) or _UNIT_AFTER.match(match.string, match.end()):
         return False
+    if is_public_number(before, word):
+        return True
     if _VERSION.fullmatch(word):
         amount = _AMOUNT_BEFORE.search(before) or _AMOUNT_AFTER.match(match.string, match.end())
         return bool(before.strip()) and not amount

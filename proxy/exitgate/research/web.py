@@ -6,16 +6,19 @@ import logging
 import re
 import secrets
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import ValidationError
 
 from exitgate.brief.child import Converter
 from exitgate.brief.child.converter import well_formed
-from exitgate.brief.model import BriefInput
+from exitgate.brief.markdown.inert import one_line
+from exitgate.brief.model import BriefInput, Finding
+from exitgate.brief.reasons import reason
+from exitgate.brief.screen import addresses_model
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.decide import Request
 from exitgate.policy.redirects import follow, resolve_location
@@ -26,6 +29,7 @@ from exitgate.text.printable import printable
 
 MAX_URL_LENGTH = 8192
 MAX_REDIRECTS = 10
+MAX_REASON_LENGTH = 400
 
 # A site gives HTML for this. Under `deliver` the gate gives its brief input, as JSON outranks Markdown.
 _HEADERS = {
@@ -33,10 +37,16 @@ _HEADERS = {
     "Accept-Encoding": "gzip, br, zstd",
 }
 _MISSES = (Code.HOST_NOT_ALLOWED, Code.PORT_NOT_ALLOWED, Code.PATH_NOT_ALLOWED)
+_API_ERROR = re.compile(
+    r"\s*(?:application|text)/(?:[\w.-]+\+)?(?:json|(?<!xhtml\+)xml)\s*(?:;|$)", re.IGNORECASE
+)
 _HAS_SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:(?![0-9]+(?:[/?#]|$))")
 
 type Vet = Callable[[Target], Awaitable[None]]
 """Called before each request of a chain. It may wait, or raise Failure."""
+
+type Get = Callable[[Target, Iterator[int]], Awaitable[Response]]
+"""`Web.get` for a target, with the hops that its chain has left."""
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +57,22 @@ class PageLimits:
     max_bytes: int
     max_chars: int
     quarantine: Literal["withhold", "flag"]
+
+
+class Wanted(NamedTuple):
+    """Which part of a page to give. The fields are keywords of `convert`."""
+
+    offset: int = 0
+    find: str | None = None
+    fragment: str | None = None
+
+    def of(self, url: str) -> "Wanted":
+        """With the fragment of `url`, unless that is an application's route."""
+        fragment = url.strip().partition("#")[2]
+        return self._replace(fragment=well_formed(fragment)) if fragment[:1] not in "/!" else self
+
+
+START = Wanted()
 
 
 def parse_url(url: str) -> Target:
@@ -70,17 +96,40 @@ class Web:
     limits: PageLimits
     closed: Sequence[Endpoint] = ()
 
-    async def page(self, url: str) -> BriefInput:
+    async def page(self, url: str, wanted: Wanted = START) -> BriefInput:
         try:
-            return await self.convert(url, await self.get(parse_url(url)))
+            return (await self.load(url, wanted))[1]
         except Failure as failure:
             return self.failed(url, failure)
 
-    async def get(self, target: Target, vet: Vet | None = None, max_bytes: int | None = None) -> Response:
+    async def load(
+        self, url: str, wanted: Wanted = START, get: Get | None = None
+    ) -> tuple[Response, BriefInput]:
+        """Get and convert a page. A refresh that moves it counts as a redirect. Raises Failure."""
+        get = get or (lambda target, hops: self.get(target, hops=hops))
+        hops, wanted = iter(range(MAX_REDIRECTS + 1)), wanted.of(url)
+        response = await get(parse_url(url), hops)
+        while (page := await self.convert(url, response, wanted)).has("MOVED"):
+            try:
+                response = await get(_onward(response, page.links[-1].url), hops)
+            except Failure as failure:
+                if failure.code not in _MISSES:
+                    raise
+                message = f"The page has moved to where the policy does not allow. {failure.message}"
+                raise Failure("refused", Code.REDIRECT_NOT_ALLOWED, message, 403, failure.log_id) from None
+        return response, page
+
+    async def get(
+        self,
+        target: Target,
+        vet: Vet | None = None,
+        max_bytes: int | None = None,
+        hops: Iterator[int] | None = None,
+    ) -> Response:
         """Follow redirects. The requests of a chain share one timeout, which does not run during `vet`."""
         clock, left = asyncio.get_running_loop().time, self.limits.timeout
         room = max_bytes or self.limits.max_bytes
-        for _ in range(MAX_REDIRECTS + 1):
+        for _ in hops or range(MAX_REDIRECTS + 1):
             self.refuse_endpoints(target)
             if vet:
                 await vet(target)
@@ -89,23 +138,35 @@ class Web:
             left -= clock() - started
             if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
                 return response
-            try:
-                onward = resolve_location(target, response.headers.get_list("location")[0])[0]
-                target = follow(Request(target), response.status, onward).target
-            except (ValueError, Refusal):
-                message = "The redirect is not to an HTTP URL, or goes from https to http."
-                raise Failure("refused", Code.REDIRECT_NOT_ALLOWED, message, response.status) from None
+            target = _onward(response, response.headers.get_list("location")[0])
         raise Failure("refused", Code.TOO_MANY_REDIRECTS, f"More than {MAX_REDIRECTS} redirects.")
 
     def refuse_endpoints(self, target: Target) -> None:
         if any(endpoint.covers(target) for endpoint in self.closed):
             raise Failure("refused", Code.OUT_OF_SCOPE, "The search and model endpoints are not pages.")
 
-    async def convert(self, url: str, response: Response) -> BriefInput:
-        """Raises Failure for an error page, which says nothing about what was asked for."""
-        if not 200 <= response.status < 300:
+    async def convert(self, url: str, response: Response, wanted: Wanted = START) -> BriefInput:
+        """Raises Failure for an error page, unless it is an API's, which says what to do differently."""
+        if 200 <= response.status < 300:
+            page = await self._convert(url, response, wanted)
+        elif said := await self._api_error(url, response):
+            page = said.model_copy(update={"findings": (*said.findings, Finding(code="HTTP_ERROR", count=1))})
+        else:
             message = f"The site answered {response.status}."
             raise Failure("failed", "HTTP_ERROR", message, response.status, response.log_id)
+        return page.model_copy(update={"reason": reason(page)})
+
+    async def _api_error(self, url: str, response: Response) -> BriefInput | None:
+        if response.status < 400 or not _API_ERROR.match(response.header("content-type") or ""):
+            return None
+        page = await self._convert(url, response, START)
+        return (
+            page
+            if page.body and _API_ERROR.match(page.content_type or "") and not page.has("MOVED")
+            else None
+        )
+
+    async def _convert(self, url: str, response: Response, wanted: Wanted) -> BriefInput:
         if response.delivery:
             source = {"url": well_formed(url), "final_url": response.target.url}
             return delivered(response).model_copy(update=source)
@@ -122,6 +183,9 @@ class Web:
             truncated=response.truncated,
             quarantine=self.limits.quarantine,
             max_chars=self.limits.max_chars,
+            link=well_formed(response.header("link")),
+            refresh=well_formed(response.header("refresh")),
+            **wanted._asdict(),
         )
 
     def failed(self, url: str, failure: Failure) -> BriefInput:
@@ -134,6 +198,8 @@ class Web:
             fetched_at=_now(),
             outcome=failure.outcome,
             code=failure.code,
+            # A message can name a host or a path that a page chose.
+            reason=None if addresses_model(failure.message) else one_line(failure.message, MAX_REASON_LENGTH),
         )
 
     def _advice(self, url: str, failure: Failure) -> str:
@@ -144,6 +210,15 @@ class Web:
             return f" To allow it, add --allow {shlex.quote(target.authority)}"
         rule = f"{{host: {json.dumps(str(target.host))}, ports: [{target.port}], private_addresses: [RANGE]}}"
         return f" If it is a host of your own, add --allow {shlex.quote(rule)}"
+
+
+def _onward(response: Response, location: str) -> Target:
+    try:
+        onward = resolve_location(response.target, location)[0]
+        return follow(Request(response.target), 302, onward).target
+    except (ValueError, Refusal):
+        message = "The redirect is not to an HTTP URL, or goes from https to http."
+        raise Failure("refused", Code.REDIRECT_NOT_ALLOWED, message, response.status) from None
 
 
 def delivered(response: Response) -> BriefInput:

@@ -42,8 +42,12 @@ class Converter(Confined[BriefInput]):
         truncated: bool = False,
         quarantine: Literal["withhold", "flag"] = "withhold",
         max_chars: int = 100_000,
+        **options: int | str | None,
     ) -> BriefInput:
-        """Convert as `exitgate.brief.convert.convert` does. A crash, hang or overrun gives `failed`."""
+        """Convert as `exitgate.brief.convert.convert` does. A crash, hang or overrun gives `failed`.
+
+        `options` are its other keywords.
+        """
         digest = hashlib.sha256(content).hexdigest()
         # What the caller knows is never taken from the child.
         known = {
@@ -62,6 +66,7 @@ class Converter(Confined[BriefInput]):
                 truncated=truncated,
                 quarantine=quarantine,
                 max_chars=max_chars,
+                **{name: value for name, value in options.items() if value},
             )
             _check(brief, max_chars)
         except ChildFailed as failure:
@@ -71,6 +76,7 @@ class Converter(Confined[BriefInput]):
             update={
                 **known,
                 "sha256": digest,
+                "reason": None,
                 "truncated": truncated or brief.truncated,
                 "content_type": brief.content_type
                 if MEDIA_TYPE.fullmatch(brief.content_type or "")

@@ -24,9 +24,14 @@ class Body:
         return decode_text(self.content, self.charset, markup=self.kind in ("html", "xhtml", "feed"))
 
 
-def decode(content: bytes, content_type: str | None = None, content_encoding: str | None = None) -> Body:
+def decode(
+    content: bytes,
+    content_type: str | None = None,
+    content_encoding: str | None = None,
+    url: str | None = None,
+) -> Body:
     """Raise `Unconvertible` where the content coding is unknown, is broken, or yields too much."""
     content, complete = decompress(content, content_encoding)
     charset = declared_charset(content_type)
     head = decode_text(content[:_SNIFFED_BYTES], charset, markup=False)
-    return Body(content, sniff(declared_type(content_type), head), charset, complete)
+    return Body(content, sniff(declared_type(content_type), head, url), charset, complete)

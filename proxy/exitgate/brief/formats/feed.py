@@ -7,8 +7,10 @@ from typing import Any
 
 from lxml import etree
 
+from exitgate.brief.decode.media import is_feed
 from exitgate.brief.formats.page import read_whole
 from exitgate.brief.formats.reading import Reading
+from exitgate.brief.formats.text import read_source
 from exitgate.brief.links import MAX_LINKS
 from exitgate.brief.nesting import MAX_TAGS
 from exitgate.brief.unconvertible import Unconvertible
@@ -19,10 +21,13 @@ _DECLARATION = re.compile(r"\s*<\?xml[^>]*>")
 
 
 def read_feed(xml: str, url: str | None) -> Reading:
+    """Any other XML is given as it is."""
+    if not is_feed(xml):
+        return read_source(xml, "xml")
     root = _parse(xml)
     channel = root.find("{*}channel") if _name(root) != "feed" else root
     if channel is None:
-        raise Unconvertible("UNSUPPORTED_TYPE")
+        return read_source(xml, "xml")
     entries = list(islice(root.iter("{*}item", "{*}entry"), MAX_ENTRIES + 1))
     # Each entry is a page of its own, so that one's open tags and styles cannot reach the next.
     sources = [_markup(channel, "description", "subtitle"), *map(_entry, entries[:MAX_ENTRIES])]

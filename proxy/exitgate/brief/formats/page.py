@@ -8,6 +8,7 @@ from exitgate.brief.extract.content import main_content
 from exitgate.brief.extract.furniture import Role
 from exitgate.brief.extract.outline import Outline
 from exitgate.brief.extract.shell import asks_for_scripts, awaited, is_shell, is_whole
+from exitgate.brief.formats.navigation import blocks_before, refresh_of
 from exitgate.brief.formats.reading import Reading
 from exitgate.brief.formats.text import json_text
 from exitgate.brief.links import links
@@ -25,7 +26,7 @@ _UNPARSED = names("noscript template script style")
 _MECHANICAL = names("class style d points viewBox transform srcset sizes data-srcset src href rel media")
 
 
-def read_page(html: str, url: str | None) -> Reading:
+def read_page(html: str, url: str | None, fragment: str | None = None) -> Reading:
     first = view(parse_html(html))
     texts, findings = _everything_said(first), _findings(first)
     outline = Outline(first)
@@ -40,7 +41,17 @@ def read_page(html: str, url: str | None) -> Reading:
     findings["COLLAPSED_TEXT"] = len(outline.view.opened)
     blocks = main_content(outline)
     found = links(outline.view, url, blocks)
-    reading = Reading(list(write(blocks)), texts, outline.title, found, shell, findings=findings)
+    above = blocks_before(fragment, outline.document, blocks) if fragment else None
+    reading = Reading(
+        list(write(blocks)),
+        texts,
+        outline.title,
+        found,
+        shell,
+        findings=findings,
+        above_fragment=None if above is None else list(write(above)),
+        refresh=refresh_of(first.document),
+    )
     for document in (first.document, outline.document):
         document.discard()
     return reading

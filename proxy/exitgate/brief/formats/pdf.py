@@ -2,6 +2,10 @@
 
 import logging
 import math
+import re
+import textwrap
+import time
+from collections import Counter
 from dataclasses import dataclass, replace
 from io import BytesIO
 from typing import Any
@@ -12,9 +16,14 @@ from pypdf.errors import DependencyError, FileNotDecryptedError
 from exitgate.brief.css.colours import BLACK, WHITE, Colour, legible
 from exitgate.brief.formats.reading import Reading
 from exitgate.brief.formats.text import plain
+from exitgate.brief.invisible import strip_invisible
+from exitgate.brief.markdown.inert import Listing, Part
 from exitgate.brief.unconvertible import Unconvertible
 
 MAX_PAGES = 500
+MAX_SECONDS = 12
+"""Of CPU time. The pages that were read by then are given, before the converter is stopped."""
+_COLUMN_GAP = 1000  # thousandths of the font's size
 _MIN_FONT_SIZE = 2.0
 _SHOW_TEXT = (b"Tj", b"TJ", b"'", b'"')
 _FILL_PATH = (b"f", b"F", b"f*", b"B", b"B*", b"b", b"b*")
@@ -25,8 +34,9 @@ logging.getLogger("pypdf").addHandler(logging.NullHandler())
 logging.getLogger("pypdf").propagate = False
 
 
-def read_pdf(content: bytes, max_chars: int) -> Reading:
-    shown, hidden, room = list[str](), list[str](), max_chars
+def read_pdf(content: bytes, max_chars: int, fragment: str | None = None) -> Reading:
+    parts, shown, hidden, room = list[list[Part]](), list[str](), list[str](), max_chars
+    deadline, tables_lost = time.process_time() + MAX_SECONDS, 0
     try:
         reader = PdfReader(BytesIO(content))
         metadata = reader.metadata
@@ -38,7 +48,13 @@ def read_pdf(content: bytes, max_chars: int) -> Reading:
             painter = _Painter(page)
             shown.append(painter.read())
             hidden += painter.hidden
-            if (room := room - len(shown[-1])) < 0:
+            if painter.has_columns and (aligned := painter.aligned(shown[-1])):
+                parts.append([Listing(aligned)])
+            else:
+                parts.append(plain(shown[-1]))
+                tables_lost += painter.has_columns
+            said += [part.code for part in parts[-1] if isinstance(part, Listing)]
+            if (room := room - sum(map(len, parts[-1]))) < 0 or time.process_time() > deadline:
                 break
         truncated = len(shown) < len(reader.pages)
     except (FileNotDecryptedError, DependencyError) as error:
@@ -47,12 +63,14 @@ def read_pdf(content: bytes, max_chars: int) -> Reading:
         raise
     except Exception as error:  # A damaged file makes pypdf raise errors of every built-in kind.
         raise Unconvertible("MALFORMED_CONTENT") from error
+    asked = re.search(r"(?:^|&)page=([1-9]\d{0,5})", fragment or "")
     return Reading(
-        parts=[part for text in shown for part in plain(text)],
+        parts=[part for page in parts for part in page],
+        above_fragment=[part for page in parts[: int(asked[1]) - 1] for part in page] if asked else None,
         texts=[*said, *shown, *hidden],
         title=title,
         truncated=truncated,
-        findings={"HIDDEN_TEXT": len(hidden)},
+        findings={"HIDDEN_TEXT": len(hidden), "COLUMNS_LOST": tables_lost},
     )
 
 
@@ -74,6 +92,9 @@ class _Painter:
         self._resources: list[Any] = [page.get("/Resources", {})]
         self._backdrops: list[Colour | None] = [WHITE]
         self._blanked = False
+        self._place: tuple[int, int] | None = None  # where the latest text began
+        self._width = 0.0  # a guess at its width, with a gap wider than a space
+        self._gaps = 0
 
     def read(self) -> str:
         text = self._page.extract_text(visitor_operand_before=self._before, visitor_operand_after=self._after)
@@ -84,12 +105,39 @@ class _Painter:
             )
         return text
 
+    @property
+    def has_columns(self) -> bool:
+        """Whether `read` met rows of a table: text that goes on in the same line after a wide gap."""
+        return self._gaps >= 2
+
+    def aligned(self, text: str) -> str | None:
+        """The page with its columns, unless that would show other characters than `text` has."""
+        if self._blanked:
+            return None
+        aligned = self._page.extract_text(extraction_mode="layout", layout_mode_space_vertically=False)
+        same = Counter("".join(aligned.split())) == Counter("".join(text.split()))
+        return textwrap.dedent(strip_invisible(aligned)[0]).strip("\n") if same else None
+
+    def _note_place(self, shown: Any, matrix: list[float], text_matrix: list[float]) -> None:
+        a, b, c, d, e, f = matrix
+        x, y = text_matrix[4:]
+        x, y = round(x * a + y * c + e), round(x * b + y * d + f)
+        if self._place and y == self._place[1] and x - self._place[0] > self._width:
+            self._gaps += 1
+        pieces = shown if isinstance(shown, list) else [shown]
+        letters = sum(len(piece) for piece in pieces if isinstance(piece, str | bytes))
+        size = abs(self._pens[-1].size) * math.hypot(*text_matrix[:2]) * math.hypot(a, b)
+        self._place, self._width = (x, y), size * (0.5 * letters + 1.5)
+        self._gaps += sum(isinstance(gap, int | float) and -gap > _COLUMN_GAP for gap in pieces)
+
     def _before(
         self, operator: bytes, operands: list[Any], matrix: list[float], text_matrix: list[float]
     ) -> None:
         if operator in _SHOW_TEXT and operands and not self._marks(matrix, text_matrix):
             operands[-1] = [] if operator == b"TJ" else b""
             self._blanked = True
+        elif operator in _SHOW_TEXT and operands:
+            self._note_place(operands[-1], matrix, text_matrix)
         elif operator == b"Do":
             form = self._resource("/XObject", operands)
             self._resources.append(form.get("/Resources", {}))

@@ -18,3 +18,6 @@ class Reading:
     render_required: bool = False
     truncated: bool = False
     findings: dict[str, int] = field(default_factory=dict)
+    above_fragment: Iterable[Part] | None = None
+    """The parts before the place that the URL's fragment names, if the format has such places."""
+    refresh: str | None = None

@@ -22,6 +22,12 @@ def plain(text: str) -> list[Part]:
     return [Prose(clean) if harmless else Listing(clean)] if clean else []
 
 
+def read_source(text: str, language: str) -> Reading:
+    """Source code, or data such as CSV, XML and YAML. Its first lines stay, so that line numbers hold."""
+    clean = strip_invisible(text)[0].rstrip()
+    return Reading([Listing(clean, language)] if clean else [], [text])
+
+
 def read_json(text: str) -> Reading:
     """The text is not parsed, so numbers keep their digits and a body that was cut short still reads."""
     clean = strip_invisible(_JSON_ESCAPES.sub(_readable, text))[0].strip()

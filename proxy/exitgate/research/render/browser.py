@@ -20,7 +20,7 @@ from exitgate.brief.model import BriefInput, Finding
 from exitgate.errors import ExitgateError
 from exitgate.research.client import USER_AGENT, Failure, Response
 from exitgate.research.render.relay import Relay
-from exitgate.research.web import Web, parse_url, require_raw
+from exitgate.research.web import START, Wanted, Web, parse_url, require_raw
 from exitgate.text.printable import printable
 
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
@@ -41,6 +41,7 @@ _FLAGS = (
     "--blink-settings=imagesEnabled=false",
     "--js-flags=--max-old-space-size=512",
 )
+_HTML = ("text/html", "application/xhtml+xml")
 _SNAPSHOT = files(__package__).joinpath("snapshot.js").read_text()
 
 log = logging.getLogger(__name__)
@@ -54,31 +55,36 @@ class Renderer:
         self._program = program
         self._turn = asyncio.Lock()
 
-    async def page(self, web: Web, url: str) -> BriefInput:
-        """Fetch a page, and render it if it is a shell. A shell that cannot be rendered stays as it is."""
+    async def page(self, web: Web, url: str, wanted: Wanted = START, *, always: bool = False) -> BriefInput:
+        """Fetch a page, and render it if it is a shell, or `always` if it is HTML."""
         try:
-            response = await web.get(parse_url(url))
-            page = await web.convert(url, response)
+            response, page = await web.load(url, wanted)
         except Failure as failure:
             return web.failed(url, failure)
-        if not page.render_required:
-            return page
+        forced = always and page.outcome == "kept" and page.content_type in _HTML
+        return await self.rendered(web, response, page, wanted) if forced or page.render_required else page
+
+    async def rendered(
+        self, web: Web, response: Response, page: BriefInput, wanted: Wanted = START
+    ) -> BriefInput:
+        """A page that cannot be rendered stays as it is."""
+        url = page.url or response.target.url
         try:
             require_raw(response, "Rendering")
             async with self._turn:
-                return _noting("RENDERED", await self._render(web, url, response))
+                return _noting("RENDERED", await self._render(web, url, response, wanted.of(url)))
         except Failure as failure:
             log.info("%s: %s", printable(url, 200), failure)
             return _noting(failure.code if response.delivery else "RENDER_FAILED", page)
 
-    async def _render(self, web: Web, url: str, shell: Response) -> BriefInput:
+    async def _render(self, web: Web, url: str, shell: Response, wanted: Wanted) -> BriefInput:
         with tempfile.TemporaryDirectory(prefix="exitgate-render-", ignore_cleanup_errors=True) as folder:
             relay = Relay(web, shell.target, Path(folder))
             async with relay as proxy, async_playwright() as playwright:
                 browser = await self._launch(playwright, folder, proxy, relay.key_pin)
                 try:
                     async with asyncio.timeout(web.limits.timeout + SNAPSHOT_SECONDS):
-                        return await _watch(web, url, shell, browser.pages[0])
+                        return await _watch(web, url, shell, browser.pages[0], wanted)
                 except TimeoutError:
                     raise Failure("failed", "RENDER_FAILED", "The page never came to rest.") from None
                 except BrowserError as error:
@@ -107,19 +113,20 @@ class Renderer:
             raise ExitgateError(f"cannot start {self._program}: {_first_line(error)}") from None
 
 
-async def _watch(web: Web, url: str, shell: Response, tab: Page) -> BriefInput:
+async def _watch(web: Web, url: str, shell: Response, tab: Page, wanted: Wanted) -> BriefInput:
     """Read the page once the network is quiet, and again for as long as it is still a shell."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + web.limits.timeout
     await _sign_requests(tab)
-    await tab.goto(shell.target.url, wait_until="commit", timeout=web.limits.timeout * 1000)
+    fragment = "".join(url.strip().partition("#")[1:])  # An application may route by it.
+    await tab.goto(shell.target.url + fragment, wait_until="commit", timeout=web.limits.timeout * 1000)
     with suppress(BrowserError):
         await tab.wait_for_load_state("load", timeout=max(deadline - clock(), 0.001) * 1000)
         await tab.wait_for_load_state("networkidle", timeout=QUIET_SECONDS * 1000)
     deadline = min(deadline, clock() + QUIET_SECONDS)
     while True:
         try:
-            page = await web.convert(url, await _snapshot(tab, shell))
+            page = await web.convert(url, await _snapshot(tab, shell), wanted)
             if not page.render_required or clock() >= deadline:
                 return page
         except BrowserError:  # A navigation took the document away.

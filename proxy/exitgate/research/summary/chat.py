@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -13,10 +14,23 @@ from exitgate.research.endpoint import MAX_REPLY_BYTES, Endpoint
 from exitgate.text.printable import printable
 
 ATTEMPTS = 4
+MIN_TOKENS = 256
 MAX_WAIT_SECONDS = 60
 
 _TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
 _OVERFLOW = re.compile(r"context[ _](?:length|size|window)|too long|too many tokens", re.IGNORECASE)
+_FILTERED = re.compile(
+    r"content[_ ](?:filter|policy|management)|ResponsibleAI|data_inspection", re.IGNORECASE
+)
+_NO_CREDIT = re.compile(
+    r"insufficient[_ ](?:quota|balance|credits)|credit balance|billing_hard_limit", re.IGNORECASE
+)
+_CAP_TOO_HIGH = re.compile(
+    r"max_(?:completion_|output_)?tokens.{0,80}?"
+    r"(?:too (?:large|high|big)|less than|at most|exceed|range|[<>]=? ?\d)",
+    re.IGNORECASE,
+)
+_HIGHEST_CAP = re.compile(r"(?:at most|less than or equal to|<=|\d >|\[\d+,)[ `']*(\d{3,7})\b(?! -)")
 
 
 class NoReply(Exception):
@@ -47,6 +61,7 @@ class _Dialect:
     cap: str = "max_tokens"
     temperature: bool = True
     schema: bool = True
+    most_tokens: float = math.inf
 
     def request(self, model: Model, system: str, user: str, schema: dict[str, Any]) -> dict[str, Any]:
         shape = {"type": "json_schema", "json_schema": {"name": "notes", "strict": True, "schema": schema}}
@@ -56,9 +71,17 @@ class _Dialect:
             **({"model": model.name} if model.name else {}),
             "messages": [{"role": "system", "content": system}, {"role": "user", "content": user}],
             "response_format": shape,
-            self.cap: model.max_tokens,
+            self.cap: min(model.max_tokens, self.most_tokens),
             **({"temperature": 0} if self.temperature else {}),
         }
+
+    def with_lower_cap(self, model: Model, complaint: str) -> Self | None:
+        """Take the highest cap that the complaint names, or else half of the last."""
+        tried = min(model.max_tokens, self.most_tokens)
+        if tried <= MIN_TOKENS or not _CAP_TOO_HIGH.search(complaint):
+            return None
+        named = int(found[1]) if (found := _HIGHEST_CAP.search(complaint)) else tried
+        return replace(self, most_tokens=named if named < tried else max(tried // 2, MIN_TOKENS))
 
     def corrected(self, complaint: str) -> Self | None:
         if self.cap == "max_tokens" and "max_completion_tokens" in complaint:
@@ -78,16 +101,22 @@ class Chat:
         self._dialect = _Dialect()
 
     async def complete(self, system: str, user: str, schema: dict[str, Any]) -> str:
-        for attempt in range(ATTEMPTS):
+        attempt = 0
+        while True:  # Each correction is for good, and there are only so many.
             dialect = self._dialect
             response = await self._post(dialect.request(self._model, system, user, schema))
             if response.status == 200:
                 return _content(response)
+            complaint = response.content[:2000].decode(errors="replace").replace("\\u003e", ">")
+            if response.status == 402 or _NO_CREDIT.search(complaint):
+                raise ExitgateError(
+                    "the model's account is out of quota or credit: check its plan and billing"
+                )
             if response.status not in _TRANSIENT:
-                self._dialect = self._corrected(dialect, response)
+                self._dialect = self._corrected(dialect, response.status, complaint)
                 continue
             wait = 2**attempt if response.retry_after is None else response.retry_after
-            if wait > MAX_WAIT_SECONDS or attempt == ATTEMPTS - 1:
+            if wait > MAX_WAIT_SECONDS or (attempt := attempt + 1) == ATTEMPTS:
                 break
             await asyncio.sleep(wait)
         raise NoReply("MODEL_RATE_LIMITED" if response.status == 429 else "MODEL_UNAVAILABLE")
@@ -119,17 +148,20 @@ class Chat:
             raise ExitgateError("summarize needs the model's raw reply, which a `deliver` rule withholds")
         return response
 
-    def _corrected(self, dialect: _Dialect, response: Response) -> _Dialect:
-        complaint = response.content[:2000].decode(errors="replace")
-        if response.status == 413 or _OVERFLOW.search(complaint):
+    def _corrected(self, dialect: _Dialect, status: int, complaint: str) -> _Dialect:
+        if _FILTERED.search(complaint):
+            raise NoReply("MODEL_REFUSED")
+        if lowered := dialect.with_lower_cap(self._model, complaint):
+            return lowered
+        if status == 413 or _OVERFLOW.search(complaint):
             raise TooLong("MODEL_CONTEXT_EXCEEDED")
         if corrected := dialect.corrected(complaint):
             return corrected
-        if response.status in (401, 403):
-            raise ExitgateError(f"the model's endpoint answered {response.status}: check EXITGATE_MODEL_KEY")
+        if status in (401, 403):
+            raise ExitgateError(f"the model's endpoint answered {status}: check EXITGATE_MODEL_KEY")
         complaint = complaint.replace(self._model.key, "[key]") if self._model.key else complaint
         raise ExitgateError(
-            f"the model's endpoint answered {response.status}: check --model-url (it often ends in /v1) "
+            f"the model's endpoint answered {status}: check --model-url (it often ends in /v1) "
             f"and --model. It said: {printable(complaint, 300)}"
         )
 

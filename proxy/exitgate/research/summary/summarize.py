@@ -118,7 +118,8 @@ class Summarizer:
                 halves = split(passage, max(len(passage) * 3 // 5, PASSAGE_LENGTH // 10))
                 return [note for half in halves for note in await self._notes(each, half, halvings + 1)]
             each.code = str(failure)
-            self._failures.append(each.code)
+            if each.code != "MODEL_REFUSED":  # That is about one passage, and says nothing of the next.
+                self._failures.append(each.code)
             log.info("no notes on a passage of %s: %s", each.page.url or each.page.id, each.code)
             return []
         self._failures.clear()
@@ -164,8 +165,10 @@ class Summarizer:
 
 def _prepare(page: BriefInput) -> _Input:
     """Inputs can come from anywhere, and be merely flagged, so each is screened again."""
+    if page.has("HTTP_ERROR"):  # What an API said about an error is no source.
+        page = page.model_copy(update={"outcome": "failed", "code": "HTTP_ERROR"})
     text = f"{page.title}\n\n{page.body}".strip() if page.outcome == "kept" and page.body.strip() else ""
-    flagged = any(finding.code == "ADDRESSES_MODEL" for finding in page.findings)
+    flagged = page.has("ADDRESSES_MODEL")
     if text and (flagged or addresses_model(text)):
         page, text = page.model_copy(update={"outcome": "quarantined", "code": Code.QUARANTINED.value}), ""
     text = strip_invisible(text)[0]

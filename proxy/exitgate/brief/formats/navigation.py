@@ -1,0 +1,34 @@
+"""Where a page sends its reader: on to another URL, or to the element that a fragment names."""
+
+import re
+from urllib.parse import unquote
+
+from exitgate.brief.dom import Document
+from exitgate.brief.layout.blocks import Block
+from exitgate.brief.tags import CELLS, HEADINGS
+
+_PARAGRAPHS = frozenset({"p", "li", "dt", "dd", "pre", *HEADINGS, *CELLS})
+
+
+def refresh_of(document: Document) -> str | None:
+    """The value of the page's `<meta http-equiv=refresh>`."""
+    metas = (meta for meta in document.all("meta") if meta.get("http-equiv").strip().lower() == "refresh")
+    return next((meta.get("content") for meta in metas), None)
+
+
+def blocks_before(fragment: str, document: Document, blocks: list[Block]) -> list[Block] | None:
+    """The blocks above the element that a fragment names, or None if it names none."""
+    # Code hosts put a prefix before the ids in a README, and follow fragments with a script.
+    names = {fragment, unquote(fragment), f"user-content-{unquote(fragment)}"}
+    named = (
+        kin.elements[0]
+        for kin in document.kins
+        if kin.attributes.get("id") in names or (kin.tag == "a" and kin.attributes.get("name") in names)
+    )
+    if (target := next(named, None)) is None:
+        return [] if re.fullmatch("top", fragment, re.IGNORECASE) else None
+    for number, block in enumerate(blocks):
+        element = block.element
+        if element.index >= target.index or (element.tag in _PARAGRAPHS and element.holds(target)):
+            return blocks[:number]
+    return None
