@@ -21,9 +21,9 @@ def blocks_before(fragment: str, document: Document, blocks: list[Block]) -> lis
     # Code hosts put a prefix before the ids in a README, and follow fragments with a script.
     names = {fragment, unquote(fragment), f"user-content-{unquote(fragment)}"}
     named = (
-        kin.elements[0]
-        for kin in document.kins
-        if kin.attributes.get("id") in names or (kin.tag == "a" and kin.attributes.get("name") in names)
+        element
+        for element in document.elements
+        if element.get("id") in names or (element.tag == "a" and element.get("name") in names)
     )
     if (target := next(named, None)) is None:
         return [] if re.fullmatch("top", fragment, re.IGNORECASE) else None
