@@ -46,7 +46,13 @@ class Dispatcher:
                 exchange.abort(failure)
 
     async def watch_clients(self) -> None:
-        """Keep the revocations fresh, and end what an expired or revoked grant has open. Never returns."""
+        """Follow what operators do to clients through the store. Never returns."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._pipeline.approvals.watch())
+            group.create_task(self._watch_grants())
+
+    async def _watch_grants(self) -> None:
+        """Keep the revocations fresh, and end what an expired or revoked grant has open."""
         identity = self._pipeline.identity
         while True:
             await identity.refresh()

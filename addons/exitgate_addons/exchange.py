@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from time import monotonic
 from typing import Self
 
@@ -55,6 +56,8 @@ class Exchange:
     requests_carried = 0
 
     # How far it has come.
+    may_ask = True
+    """It has yet to pass the stage at which it can wait for a person."""
     charged = False
     sent = False
     """Something has gone to the origin."""
@@ -63,6 +66,8 @@ class Exchange:
     failure: Exception | None = None
     task: asyncio.Task[None] | None = None
 
+    _waited = 0.0
+    _clock_runs = True
     _idle = _ends_at = _connect_by = math.inf
 
     def __init__(self, stream: ClientStream) -> None:
@@ -100,11 +105,22 @@ class Exchange:
 
     def impose(self, limits: Limits) -> None:
         self.up.cap, self.down.cap = limits.request_bytes, limits.response_bytes
-        self._idle, self._ends_at = limits.idle_timeout, self.started + limits.total_timeout
+        self._idle, self._ends_at = limits.idle_timeout, self.started + self._waited + limits.total_timeout
         self.touch()
 
     def touch(self) -> None:
-        self._deadline.set(min(monotonic() + self._idle, self._ends_at, self._connect_by))
+        if self._clock_runs:
+            self._deadline.set(min(monotonic() + self._idle, self._ends_at, self._connect_by))
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """Time in this block counts towards no timeout."""
+        self._clock_runs, self._deadline.at, since = False, math.inf, monotonic()
+        try:
+            yield
+        finally:
+            self._clock_runs, self._waited = True, self._waited + monotonic() - since
+            self.impose(self.current().allow.limits)
 
     def connect_within(self, seconds: float) -> None:
         """Bounds the look-up, the connection and the handshake together. Infinity lifts the bound."""
@@ -128,7 +144,7 @@ class Exchange:
     def _time_out(self) -> None:
         now, decision = monotonic(), self.current()
         if now >= self._ends_at:
-            seconds = round(self._ends_at - self.started, 3)
+            seconds = round(self._ends_at - self.started - self._waited, 3)
             message = f"The exchange took longer than {format_duration(seconds)}."
         elif now >= self._connect_by:
             allowed = format_duration(decision.allow.limits.connect_timeout)

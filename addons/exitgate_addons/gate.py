@@ -9,7 +9,7 @@ from exitgate.config.settings import Endpoint, Settings
 from exitgate.launch.messages import Rulebook
 from exitgate.net.own import OwnAddresses
 from exitgate.net.resolver import Resolver
-from exitgate.store import open_captures, open_ledger
+from exitgate.store import open_approvals, open_captures, open_ledger, open_reads
 from exitgate_addons.plan import Plans
 
 
@@ -32,6 +32,8 @@ class Gate:
         )
         self.ledger = open_ledger(settings.store, state)
         self.captures = open_captures(settings.store, state)
+        self.reads = open_reads(settings.store, state)
+        self.approvals = open_approvals(settings.store, state)
         self.resolver = Resolver(settings.dns, _observe_lookup)
         self.own = OwnAddresses(listeners)
         self.adopt(rulebook)
@@ -45,6 +47,8 @@ class Gate:
         self.log.close()
         await self.ledger.close()
         await self.captures.close()
+        await self.reads.close()
+        await self.approvals.close()
 
 
 def _observe_lookup(result: str, seconds: float) -> None:

@@ -1,7 +1,7 @@
 """The order of the guards. Every request of every driver goes this way, and no other.
 
-    head → identify → decide → read the body if a rule needs it → decide again → search → charge
-         → add secrets → log → pin → send, and then the response's guards
+    head → identify → decide → read the body if a rule needs it → decide again → search
+         → wait for a person → charge → add secrets → log → pin → send, and then the response's guards
 
 Each stage takes what the one before it made. One that has nothing to wait for does not wait, and the plan
 leaves out those that a rule does not use. A stage refuses by raising, and any exception is a refusal.
@@ -18,6 +18,7 @@ from exitgate.policy.decide import Request, tunnels
 from exitgate.policy.identity import Client
 from exitgate.policy.target import INTERNAL_HOST
 from exitgate_addons import (
+    approvals,
     budgets,
     capture,
     content,
@@ -61,6 +62,7 @@ class Pipeline:
     def __init__(self, gate: Gate) -> None:
         pages = Pages(gate)
         self.identity, self.audit = Identity(gate), Audit(gate)
+        self.approvals = approvals.Approvals(gate)
         self._gate, self._pages = gate, pages
         self._budgets = budgets.Budgets(gate)
         self._delivery = delivery.Delivery(gate, pages)
@@ -87,6 +89,9 @@ class Pipeline:
         if decision.plan.terms:
             body = await self._search(exchange, decision, body)
         arrival = await self._redirects.arrival(decision)
+        if exchange.current().asks:
+            body = await self.approvals.wait(exchange, body)
+        exchange.may_ask = False
         await self._charge(exchange)
         outgoing = self._prepare(exchange, arrival)
         self.audit.begin(exchange)
@@ -116,7 +121,9 @@ class Pipeline:
         framing.check_connect(stream.head)
         client = await self._identify(exchange)
         if request.target.host.name != INTERNAL_HOST:
-            self._decide(exchange, client, request, stream.head)
+            if self._decide(exchange, client, request, stream.head).asks:
+                await self.approvals.wait(exchange)
+            exchange.may_ask = False
             await self._charge(exchange)
         if exchange.decision is None or exchange.decision.inspects:
             # Nothing is looked up or dialled until a request inside is allowed.
@@ -140,6 +147,7 @@ class Pipeline:
         host = decision.request.target.host
         if decision.inspects or (before.allow.rule.tcp and not decision.allow.rule.tcp):
             raise Refusal(Code.PROTOCOL_NOT_ALLOWED, f"{host} is no longer tunnelled.")
+        approvals.check_approved(exchange)
         for address in exchange.addresses:
             self._pinning.vet(decision, address)
         if exchange.charged:
@@ -163,7 +171,8 @@ class Pipeline:
         plan = self._gate.plans.of(client.profile, allow.rule)
         is_connect = request.method == "CONNECT"
         inspects = is_connect and not tunnels(allow, request.target)
-        decision = Decision(self._gate.policy, client, request, head, verdict, allow, plan, inspects)
+        asks = allow.ask and not inspects
+        decision = Decision(self._gate.policy, client, request, head, verdict, allow, plan, inspects, asks)
         exchange.decision = decision
         if not exchange.sent:
             self.audit.note_decision(exchange, decision)

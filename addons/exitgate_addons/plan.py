@@ -38,6 +38,8 @@ class Decision(NamedTuple):
     plan: Plan
     inspects: bool
     """It is a CONNECT whose requests are each judged."""
+    asks: bool
+    """It may leave only once a person has approved it."""
 
 
 class Plans:

@@ -96,6 +96,8 @@ class Redirects:
         gate, client, target = self._gate, decision.client, request.target
         try:
             allow = decide(client.profile, request, client.space).enforce()
+            if allow.ask:
+                return  # Its name is not looked up until a person approves the request that follows.
             if target.host != decision.request.target.host and target.host.address is None:
                 about = {"host": target.host.name, "origin": target.origin, "profile": client.profile.name}
                 gate.log.event("redirect_lookup", request=entry.id, client=client.name, **about)

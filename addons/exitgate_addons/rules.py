@@ -15,5 +15,8 @@ def judge(client: Client, request: Request, headers: Headers) -> Verdict:
             if not method.isalpha() or method == "CONNECT":
                 raise Refusal(Code.MALFORMED_REQUEST, "The method override is not a method.")
             meant = request._replace(method=method[:32], has_body=False)  # The body has passed above.
-            decide(client.profile, meant, client.space).enforce()
+            other = decide(client.profile, meant, client.space).enforce()
+            if other.ask and not verdict.allow.ask:
+                message = f"{meant.method} needs a person's approval, so send it as the request's own method."
+                raise Refusal(Code.METHOD_NOT_ALLOWED, message, rule=other.label)
     return verdict

@@ -31,6 +31,7 @@ _NOTES: dict[str, str] = {
     Code.URL_NOT_LINKED: "No page had given the client this URL.",
     Code.READ_UNTRUSTED: "The client had read something untrusted. `exitgate untrusted` says what.",
     Code.APPROVAL_DENIED: "A person rejected it.",
+    Code.APPROVAL_TIMEOUT: "Nobody answered in time.",
 }
 
 
@@ -56,7 +57,8 @@ def _joined(*notes: str | None) -> str | None:
 
 def _advise(group: Sequence[Record], policy: Policy | None) -> Advice:
     newest = group[0]
-    if not by_the_rules(newest) and newest["code"] != Code.BLOCKED_ADDRESS:
+    unanswered = policy and newest["code"] == Code.APPROVAL_TIMEOUT
+    if not (by_the_rules(newest) or unanswered or newest["code"] == Code.BLOCKED_ADDRESS):
         return Advice(note=_NOTES.get(newest["code"], "Not a matter for the allowlist."))
     try:
         host = request_of(newest).target.host

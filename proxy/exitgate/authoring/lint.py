@@ -35,7 +35,7 @@ def lint(policy: Policy) -> list[Finding]:
     findings = []
     for profile in policy.profiles.values():
         for allow in profile.allow:
-            findings += [_about(allow, message) for message in _risks(allow.rule)]
+            findings += [_about(allow, message) for message in _risks(allow.rule, allow.ask)]
         findings += _conflicts(profile)
     return list(dict.fromkeys(findings))  # A preset's rules share a name and a line.
 
@@ -44,9 +44,9 @@ def _about(allow: Allow, message: str, level: Literal["warning", "note"] = "warn
     return Finding(allow.where, level, f"{allow.label}: {message}")
 
 
-def _risks(rule: AllowRule) -> Iterator[str]:
+def _risks(rule: AllowRule, asks: bool) -> Iterator[str]:
     host = rule.host
-    if host.text == "*" and (rule.websocket or not _READS.issuperset(rule.methods or ["any"])):
+    if host.text == "*" and not asks and (rule.websocket or not _READS.issuperset(rule.methods or ["any"])):
         yield "write methods to every host let data go anywhere: list `methods: [GET, HEAD]` alone"
     if host.text.startswith("*."):
         if suffix_kind(host.text[2:]) == "shared":
@@ -92,7 +92,7 @@ def _conflicts(profile: Profile) -> Iterator[Finding]:
             differing = ", ".join(_differing(first, second))
             if other < index and _covers(first.rule, second.rule):
                 dead.setdefault(index, _shadowed(second, first, differing))
-            elif differing and _overlap(first.rule, second.rule):
+            elif differing and first.ask == second.ask and _overlap(first.rule, second.rule):
                 message = f"overlaps {_name(first)}, which comes first and has another {differing}"
                 exception = _host_covers(second.rule.host, first.rule.host) and _covers(
                     second.rule, first.rule
@@ -106,6 +106,8 @@ def _conflicts(profile: Profile) -> Iterator[Finding]:
 
 def _shadowed(allow: Allow, by: Allow, differing: str) -> Finding:
     message = f"shadowed by {_name(by)}" + (f", so its {differing} never applies" if differing else "")
+    if allow.ask and not by.ask:
+        return _about(allow, f"{message}, so nobody is ever asked: narrow that rule")
     if not allow.label.startswith("preset "):
         return _about(allow, message + (": move it up" if differing else ": remove it"))
     if allow.rule.methods and not by.rule.methods:

@@ -56,7 +56,7 @@ def only_reads(request: Request) -> bool:
 
 
 def _admitted(profile: Profile, request: Request) -> bool:
-    return rehearse(profile, request).decision == "allow"
+    return rehearse(profile, request).outcome == "allow"
 
 
 def _scope(record: Record, request: Request) -> Fields:

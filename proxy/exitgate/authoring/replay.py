@@ -14,6 +14,8 @@ from exitgate.policy.identity import identify_source
 from exitgate.policy.model import Policy, Profile
 from exitgate.policy.target import INTERNAL_HOST
 
+_STRICTNESS = {"ask": 1, "deny": 2}
+
 
 class Change(NamedTuple):
     """What a group of requests have in common. `doubt` is what the log cannot show about them."""
@@ -30,7 +32,8 @@ class Change(NamedTuple):
     @property
     def effect(self) -> str:
         """`would_deny` lets a request through, so between it and `allow` no client sees a difference."""
-        return "refused" if self.after == "deny" else "allowed" if self.before == "deny" else "relabelled"
+        before, after = (_STRICTNESS.get(each, 0) for each in (self.before, self.after))
+        return "refused" if after > before else "allowed" if after < before else "relabelled"
 
 
 @dataclass(slots=True)
@@ -72,6 +75,8 @@ def _compare(record: Record, policy: Policy) -> Change:
     hop = refused_hop(record)
     cause = hop or record
     before = "allow" if record["decision"] == "abort" else record["decision"]
+    if record.get("approved_by") or record["code"] in (Code.APPROVAL_DENIED, Code.APPROVAL_TIMEOUT):
+        before = "ask"
     by_address = cause["code"] == Code.BLOCKED_ADDRESS and address_of(cause) is not None
     if before == "deny" and not (by_the_rules(cause) or by_address):
         raise ValueError
@@ -85,7 +90,7 @@ def _compare(record: Record, policy: Policy) -> Change:
             verdict = _judge(hop, profile)
     request = request_of(record)
     answered_here = request.target.host.name == INTERNAL_HOST and verdict.code is not Code.AUTH_REQUIRED
-    after = before if answered_here else verdict.decision
+    after = before if answered_here else verdict.outcome
     code = verdict.code or cause["code"]
     doubt = _doubt(cause, verdict)
     return Change(

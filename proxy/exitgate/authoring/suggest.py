@@ -24,9 +24,10 @@ from exitgate.policy.addresses import Address, Reach, reach
 from exitgate.policy.codes import Code
 from exitgate.policy.decide import Request, miss, rehearse, tunnels
 from exitgate.policy.document import DEFAULT_PROFILE, VERSION
+from exitgate.policy.inheritance import strictest
 from exitgate.policy.model import Allow, Policy, Profile
 from exitgate.policy.names import Host
-from exitgate.policy.narrow import Fields, origin_fields, strictest, warning
+from exitgate.policy.narrow import Fields, origin_fields, warning
 from exitgate.policy.rules import AllowRule
 from exitgate.policy.target import INTERNAL_HOST, Target
 
@@ -183,7 +184,7 @@ class _Traffic:
     def _admit(self, profile: str, request: Request, address: Address | None, record: Record) -> None:
         target, refused = request.target, record["decision"] == "deny"
         verdict = rehearse(self._observer(profile), request, addresses=[address] if address else [])
-        allow, listed = verdict.allow, verdict.decision == "allow"
+        allow, listed = verdict.allow, verdict.outcome == "allow"
         if by_a_deny_rule({"rule": verdict.rule}) or verdict.code is Code.PRIVATE_TERM:
             self._leave_out(target, f"refused by {verdict.rule}.")
             return
@@ -258,7 +259,7 @@ class _Traffic:
         about = self._observer(key.profile).allow.about(use.origin.host)
         up_to_used = [allow for allow in about if self._positions[id(allow)] <= key.position]
         for index, allow in enumerate(up_to_used, 1):
-            stricter = any(_adds_protection(allow, later, connect) for later in up_to_used[index:])
+            stricter = any(_adds_protection(allow, later) for later in up_to_used[index:])
             if stricter and not miss(allow.rule, connect):
                 self._applied.add(allow.label)
                 fields = {name: value for name, value in allow.rule.spelled().items() if name not in _ORIGIN}
@@ -282,7 +283,7 @@ class _Traffic:
                 continue
             allow = rehearse(self._observer(profile), Request(target)).allow
             self._applied.add(allow.label if allow else "")
-            if not (allow and allow.label.startswith("preset ")):
+            if not (allow and (allow.ask or allow.label.startswith("preset "))):
                 use = _Use(target, _kept(allow, target), "A redirect points here.", reads=True)
                 position = self._positions.get(id(allow), -1)
                 self._uses[_Key(target.host.name, False, True, target.origin, profile, position)] = use
@@ -313,12 +314,12 @@ class _Traffic:
                 yield f"The log does not show the `sources` or limits of the profile {name}: give --policy."
                 continue
             for allow in self._given.profiles[name].allow:
-                if allow.label not in self._applied and not allow.label.startswith("preset "):
+                if not (allow.label in self._applied or allow.ask or allow.label.startswith("preset ")):
                     yield f"Left out {allow.label}: it admitted no request."
 
 
-def _adds_protection(allow: Allow, other: Allow, request: Request) -> bool:
-    both, alone = strictest([other, allow], request), strictest([other], request)
+def _adds_protection(allow: Allow, other: Allow) -> bool:
+    both, alone = strictest([other, allow]), strictest([other])
     return any(value != alone.get(key) for key, value in both.items() if key != "private_addresses")
 
 

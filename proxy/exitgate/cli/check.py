@@ -27,7 +27,7 @@ def check(
     ] = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Explain the verdict on a URL without opening a socket. Exits with 1 if it would be refused."""
+    """Explain the verdict on a URL without opening a socket. Exits with 1 if it would be refused or wait."""
     from exitgate.cli.asker import claims_of, client_for
     from exitgate.config.load import load_policy
     from exitgate.policy.decide import Request, Verdict, decide_internal, rehearse
@@ -59,17 +59,17 @@ def check(
     if as_json:
         print(
             json.dumps(
-                {"decision": verdict.decision, "code": verdict.code, "rule": verdict.rule, "message": message}
+                {"decision": verdict.outcome, "code": verdict.code, "rule": verdict.rule, "message": message}
             )
         )
     else:
-        print(printable(f"{verdict.decision}: {verdict.code}. {message}" if message else "allow"))
+        print(printable(f"{verdict.decision}: {verdict.code}. {message}" if message else verdict.outcome))
         if verdict.rule:
             place = f" ({verdict.allow.where})" if verdict.allow and ":" in verdict.allow.where else ""
             print(printable(f"rule: {verdict.rule}{place}"))
         if verdict.allow and verdict.rule != "internal" and not (addresses or request.target.host.address):
             options.say("The name's addresses are vetted when it is used. --address tries one now.")
-    raise typer.Exit(0 if verdict.allow else 1)
+    raise typer.Exit(0 if verdict.allow and not verdict.allow.ask else 1)
 
 
 def _address(text: str) -> Address:

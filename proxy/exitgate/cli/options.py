@@ -47,6 +47,9 @@ AllowOption = Annotated[
         "--allow", metavar="RULE", help="Allow a host, a URL prefix or an inline rule. Also EXITGATE_ALLOW."
     ),
 ]
+AskOption = Annotated[
+    bool, typer.Option("--ask", envvar="EXITGATE_ASK", help="Ask a person about hosts that no rule admits.")
+]
 ListenOption = Annotated[
     str, typer.Option("--listen", envvar="EXITGATE_LISTEN", metavar="HOST:PORT", help="The proxy's address.")
 ]

@@ -45,7 +45,7 @@ def validate(
     for finding in findings:
         say(": ".join(finding))
     warnings = sum(finding.level == "warning" for finding in findings)
-    count = sum(len(profile.allow) for profile in loaded.profiles.values())
+    count = sum(not allow.ask for profile in loaded.profiles.values() for allow in profile.allow)
     name = printable(str(path or "The policy"))
     print(f"{name} is valid: {_n(count, 'allow rule')}, {_n(warnings, 'warning')}.")
     raise typer.Exit(int(strict and warnings > 0))

@@ -61,6 +61,7 @@ SummaryOption = Annotated[
 def run(
     command: CommandArgument,
     allow: options.AllowOption = None,
+    ask: options.AskOption = False,
     policy: options.PolicyOption = None,
     profile: options.ProfileOption = None,
     preset: PresetOption = None,
@@ -86,9 +87,11 @@ def run(
     from exitgate.sandbox.session import run_command
 
     settings = options.gate_settings(policy, allow, state, dns, upstream_ca, upstream_proxy, store)
-    settings = replace(settings, profile=profile, presets=tuple(preset or ()), client=_client_name(client))
+    settings = replace(
+        settings, ask=ask, profile=profile, presets=tuple(preset or ()), client=_client_name(client)
+    )
     options.log_to_stderr()
-    if not (settings.policy or settings.allow or settings.presets):
+    if not (settings.policy or settings.allow or settings.presets or ask):
         say("exitgate: nothing is allowed, so everything is refused. Give --allow HOST or --policy FILE.")
     if publish and variables_only:
         raise ExitgateError("--publish has nothing to open: with --variables-only, servers are on the host")

@@ -32,6 +32,7 @@ def _option(name: str, metavar: str, description: str, panel: str | None = None,
 def serve(
     policy: options.PolicyOption = None,
     allow: options.AllowOption = None,
+    ask: options.AskOption = False,
     state: options.StateOption = None,
     listen: options.ListenOption = options.DEFAULT_LISTEN,
     admin: Annotated[
@@ -84,6 +85,7 @@ def serve(
     keep_bytes = quantity("--log-retention-size", log_retention_size, parse_size)
     settings = replace(
         options.gate_settings(policy, allow, state, dns, upstream_ca, upstream_proxy, store),
+        ask=ask,
         workers=workers or min(_available_cores(), MAX_DEFAULT_WORKERS),
         page_worker=worker,
         max_connections=max_connections,
@@ -110,6 +112,7 @@ def serve(
         signal.signal(signal.SIGTERM, lambda *_: supervisor.stop())
         signal.signal(signal.SIGINT, lambda *_: supervisor.stop())
         supervisor.start(crew)
+        token = None
         if admin_socket:
             from exitgate.admin.server import AdminServer
             from exitgate.admin.ui import Ui
@@ -131,7 +134,8 @@ def serve(
                 collectors=[SourceMetrics(supervisor.watch)],
             )
             stack.enter_context(closing(server)).start()
-        _greet(supervisor, others, state)
+            token = server.access.made_token
+        _greet(supervisor, others, state, token)
         supervisor.run()
 
 
@@ -144,15 +148,17 @@ def _available_cores() -> int:
         return cores
 
 
-def _greet(supervisor: "Supervisor", admin: list[Endpoint], state_option: Path | None) -> None:
+def _greet(
+    supervisor: "Supervisor", admin: list[Endpoint], state_option: Path | None, token: str | None
+) -> None:
     import shlex
 
     policy, state = supervisor.policy, supervisor.settings.state
-    rules = sum(len(profile.allow) for profile in policy.profiles.values())
+    rules = sum(not allow.ask for profile in policy.profiles.values() for allow in profile.allow)
     if observing := [name for name, profile in policy.profiles.items() if profile.observe]:
         which = "" if len(observing) == len(policy.profiles) else f" for {', '.join(observing)}"
         say(f"The policy is in observe mode{which}: what the allowlist misses is logged and let through.")
-    elif not rules:
+    elif not rules and not policy.asks:
         say("Nothing is allowed, so everything is refused. Give --policy FILE or --allow HOST.")
     if supervisor.made_ca:
         say(f"Made a certificate authority: {state.ca_cert}")
@@ -163,4 +169,6 @@ def _greet(supervisor: "Supervisor", admin: list[Endpoint], state_option: Path |
     say(f'To set up all common clients: eval "$({shlex.join(command)})"')
     for endpoint in admin:
         say(f"Requests are shown at http://{endpoint.reachable}/ui")
+        if token and policy.asks:
+            say(f"To approve requests there, open http://{endpoint.reachable}/ui#token={token}")
     say(f"Exitgate is listening on {supervisor.endpoint} with {rules} allow rule{'' if rules == 1 else 's'}.")

@@ -76,6 +76,7 @@ class Loader:
         allow: Sequence[str],
         *,
         presets: Sequence[str] = (),
+        ask: bool = False,
         with_secrets: bool = False,
         observe: bool,
         allow_in: str = DEFAULT_PROFILE,
@@ -85,6 +86,7 @@ class Loader:
         self._path = path
         self._allow = allow
         self._presets = presets
+        self._ask = ask
         self._allow_in = allow_in
         self._with_secrets = with_secrets
         self._observe = observe
@@ -152,6 +154,12 @@ class Loader:
             Allow(rule, f"{origin}: {rule.host}", where, limits.overlaid(rule.limits))
             for rule, origin, where in self._allow_rules(section, at, prefix, presets)
         ]
+        observe = self._observe or (section.mode or self._top.mode) == "observe"
+        allows += [
+            Allow(rule, f"{origin}: {rule.host}", where, limits.overlaid(rule.limits), ask=True)
+            for rule, origin, where in self._ask_rules(section, at, prefix)
+            if not observe  # There, what the allowlist misses is let through.
+        ]
         denies = [
             Deny(rule, f"{prefix}deny[{index}]: {rule.host}", self._source.where((*at, "deny", index)))
             for index, rule in enumerate(section.deny)
@@ -165,7 +173,7 @@ class Loader:
             budget=parent.budget.overlaid(section.budget) if parent and parent.budget else section.budget,
             secrets=tuple(secrets),
             terms=(*(parent.terms if parent else ()), *self._terms(section, at)),
-            observe=self._observe or (section.mode or self._top.mode) == "observe",
+            observe=observe,
             sandbox=self._sandbox(section, presets),
         )
 
@@ -183,6 +191,15 @@ class Loader:
             for rule in preset.document.allow:
                 self._note(rule.model_dump_json())
                 yield rule, f"preset {preset.name}", preset.where
+
+    def _ask_rules(
+        self, section: Permissions, at: Location, prefix: str
+    ) -> Iterator[tuple[AllowRule, str, str]]:
+        for index, rule in enumerate(section.ask):
+            yield rule, f"{prefix}ask[{index}]", self._source.where((*at, "ask", index))
+        if self._ask:
+            self._note("--ask")
+            yield parse_rule("*", AllowRule), "--ask", "--ask"
 
     def _presets_of(self, profile: str, section: Permissions, at: Location) -> Iterator[_Preset]:
         added = self._presets if profile == self._allow_in else ()

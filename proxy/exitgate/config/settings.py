@@ -73,6 +73,8 @@ class Settings:
     policy: Path | None = None
     allow: tuple[str, ...] = ()
     presets: tuple[str, ...] = ()
+    ask: bool = False
+    """Ask a person about every named host that no rule admits."""
     observe: bool = False
     """Observe whatever the policy's mode is."""
     client: str | None = None

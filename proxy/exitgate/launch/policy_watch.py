@@ -85,6 +85,7 @@ class PolicyWatch:
             settings.policy,
             settings.allow,
             presets=settings.presets,
+            ask=settings.ask,
             observe=settings.observe,
             allow_in=self._profile,
             before_reading=self._top_files.add,

@@ -1,11 +1,13 @@
 """The decision on a request, made from its head alone and before any look-up."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from exitgate.policy.addresses import Address, Reach, aliases, reach
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.index import HostIndex
+from exitgate.policy.inheritance import inheriting
 from exitgate.policy.model import Allow, Deny, Profile
 from exitgate.policy.names import HostPattern
 from exitgate.policy.paths import query_names, read_path
@@ -32,6 +34,11 @@ class Verdict(NamedTuple):
     @property
     def decision(self) -> Literal["allow", "deny", "would_deny"]:
         return "allow" if self.refusal is None else "deny" if self.allow is None else "would_deny"
+
+    @property
+    def outcome(self) -> str:
+        """`decision`, or "ask" if that is up to a person."""
+        return "ask" if self.allow and self.allow.ask else self.decision
 
     @property
     def code(self) -> Code | None:
@@ -177,6 +184,9 @@ def _first_allow(profile: Profile, request: Request) -> Verdict:
     nearest, reason = None, None
     for allow in candidates:
         found = miss(allow.rule, request)
+        if found is None and allow.ask:
+            allow = _as_asked(profile, allow, candidates, request)
+            found = miss(allow.rule, request)
         if found is None:
             return Verdict(allow)
         if reason is None or found.depth > reason.depth:
@@ -191,6 +201,29 @@ def _first_allow(profile: Profile, request: Request) -> Verdict:
         allow for allow in (nearest, *candidates) if allow.rule.covers_port(target.scheme, target.port)
     ]
     return Verdict(on_port[0], refusal) if on_port else Verdict(None, _bad_port(target, nearest.label))
+
+
+def closest(allows: Sequence[Allow], request: Request) -> list[Allow]:
+    """Of the allow rules about a request's host, those that come closest to admitting it. `*` comes last."""
+
+    def closeness(allow: Allow) -> tuple[bool, float]:
+        found = miss(allow.rule, request)
+        return allow.rule.host.text != "*", found.depth if found else math.inf
+
+    scored = [(closeness(allow), allow) for allow in allows if not allow.ask]
+    best = max((score for score, _ in scored), default=None)
+    return [allow for score, allow in scored if score == best]
+
+
+def _as_asked(profile: Profile, ask: Allow, about: Sequence[Allow], request: Request) -> Allow:
+    """A person who approves a request does not mean to lift what the host's allow rules do for it."""
+    if request.method == "CONNECT" or ask.rule.opaque:
+        return ask
+    near = [
+        each for each in closest(about, request) if each.rule.host.text != "*" or ask.rule.host.text == "*"
+    ]
+    same_port = all(each.rule.covers_port(request.target.scheme, request.target.port) for each in near)
+    return inheriting(ask, near, profile.limits, addresses=same_port) if near else ask
 
 
 def _unlisted(profile: Profile, target: Target) -> Verdict:

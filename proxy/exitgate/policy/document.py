@@ -24,6 +24,7 @@ from exitgate.policy.fields import (
     Some,
     key_error,
 )
+from exitgate.policy.notify import Notify
 from exitgate.policy.ownership import Claim, claims_of, conflicts
 from exitgate.policy.providers import FileName, Subject
 from exitgate.policy.rules import AllowRule, DenyRule, Limits, Scope
@@ -141,6 +142,7 @@ class Permissions(Section):
 
     presets: Many[str] = ()
     allow: Many[AllowRule] = ()
+    ask: Many[AllowRule] = Field((), description="Requests that wait for a person. Tried after allow.")
     deny: Many[DenyRule] = ()
     limits: Limits | None = None
     budget: Budget | None = None
@@ -190,6 +192,7 @@ class Document(Permissions):
     )
     profiles: dict[Name, ProfileSection] = Field(default_factory=dict)
     include: Many[Include] = ()
+    notify: Notify | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

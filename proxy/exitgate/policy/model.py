@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from exitgate.policy.confinement import Confinement
@@ -27,6 +28,12 @@ class Allow:
     label: str
     where: str
     limits: Limits
+    ask: bool = False
+    """It admits a request only once a person has approved it. Such rules follow all others."""
+    variants: dict[tuple[int, ...], Allow] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+    """For `inheritance.inheriting` to keep its results in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +91,7 @@ class Profile:
         return frozenset().union(*found) if found else _NOTHING
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Policy:
     """`digest` is the hash in the request log. It covers rules and terms, and no secret's value."""
 
@@ -134,6 +141,11 @@ class Policy:
     def auth_required(self) -> bool:
         top = self.document
         return top.auth == "required" or (not top.auth and bool(top.profiles or top.include))
+
+    @cached_property
+    def asks(self) -> bool:
+        """True if some request may come to wait for a person."""
+        return any(allow.ask for profile in self.profiles.values() for allow in profile.allow)
 
     @property
     def converts_pages(self) -> bool:

@@ -7,8 +7,9 @@ a later rule used to admit, so it must be as strict as each rule that it overlap
 from collections.abc import Sequence
 from typing import Any
 
-from exitgate.policy.decide import Request, miss
-from exitgate.policy.model import Allow, Profile
+from exitgate.policy.decide import Request, closest, miss
+from exitgate.policy.inheritance import own_settings, strictest
+from exitgate.policy.model import Profile
 from exitgate.policy.paths import PathPrefix, query_names
 from exitgate.policy.rules import AllowRule, Scope
 from exitgate.policy.target import DEFAULT_PORTS, Target
@@ -16,16 +17,6 @@ from exitgate.policy.target import DEFAULT_PORTS, Target
 type Fields = dict[str, Any]
 
 MAX_QUERY_NAMES = 32
-SCOPE_KEYS = frozenset({*Scope.model_fields, "tcp", "urls"})
-"""The keys that say which requests a rule is about. All others say how to treat them."""
-
-_STRICTEST_FIRST: dict[str, tuple[object, ...]] = {
-    "deliver": ("text", "json", "raw"),
-    "redirects": ("check", "pass"),
-    "private_terms": ("refuse", "ignore"),
-    "quarantine": ("withhold", "flag"),
-    "tls": ("inspect", "tunnel"),
-}
 
 
 def origin_fields(target: Target) -> Fields:
@@ -57,39 +48,18 @@ def with_settings(profile: Profile, request: Request, scope: Fields) -> Fields:
     """Complete a scope to a rule. Raises ValueError if that rule would not load, or not admit the request."""
     about = profile.allow.about(request.target.host)
     own = Scope.model_validate({key: value for key, value in scope.items() if key in Scope.model_fields})
-    overlapped = [allow for allow in about if _overlap(allow.rule, own, request.target)]
-    fields = scope | strictest([*nearest(about, request), *overlapped], request)
+    overlapped = [allow for allow in about if not allow.ask and _overlap(allow.rule, own, request.target)]
+    asking = next((allow for allow in about if allow.ask and not miss(allow.rule, request)), None)
+    near = closest(about, request)
+    if asking and asking.rule.host.text != "*":
+        near = [allow for allow in near if allow.rule.host.text != "*"]
+    settings = strictest([*near, *overlapped]) | (own_settings(asking.rule) if asking else {})
+    if request.method != "CONNECT":
+        settings.pop("tls", None)  # A request that was seen is not in a tunnel.
+    fields = scope | settings
     if miss(AllowRule.model_validate(fields), request):
         raise ValueError("the rule would not admit the request")
     return fields
-
-
-def nearest(allows: Sequence[Allow], request: Request) -> list[Allow]:
-    """Of the rules about a request's host, those that come closest to admitting it. `*` comes last."""
-
-    def closeness(allow: Allow) -> tuple[bool, float]:
-        found = miss(allow.rule, request)
-        return allow.rule.host.text != "*", found.depth if found else float("inf")
-
-    best = max(map(closeness, allows), default=None)
-    return [allow for allow in allows if closeness(allow) == best]
-
-
-def strictest(allows: Sequence[Allow], request: Request) -> Fields:
-    """The settings that give a request every protection that one of these rules would."""
-    spelled = [allow.rule.spelled() for allow in allows]
-    settings: Fields = {}
-    for key in dict.fromkeys(key for fields in spelled for key in fields if key not in SCOPE_KEYS):
-        values = [getattr(allow.rule, key) for allow in allows]
-        if key == "limits":
-            settings[key] = _lowest_limits(allows)
-        elif key == "private_addresses":
-            settings[key] = list(dict.fromkeys(each for fields in spelled for each in fields.get(key, ())))
-        else:
-            settings[key] = min(values, key=_STRICTEST_FIRST.get(key, (True, False)).index)
-    if request.method != "CONNECT":
-        settings.pop("tls", None)  # A request that was seen is not in a tunnel.
-    return settings
 
 
 def breadth(rule: Fields) -> list[str]:
@@ -107,12 +77,6 @@ def breadth(rule: Fields) -> list[str]:
 def warning(rules: Sequence[Fields]) -> str | None:
     wide = dict.fromkeys(words for rule in rules for words in breadth(rule))
     return f"This admits {' and '.join(wide)}." if wide else None
-
-
-def _lowest_limits(allows: Sequence[Allow]) -> Fields:
-    names = dict.fromkeys(name for allow in allows for name in allow.rule.spelled().get("limits", ()))
-    lowest = {name: min(getattr(allow.limits, name) for allow in allows) for name in names}
-    return allows[0].limits.model_copy(update=lowest).model_dump(mode="json", include=set(names))
 
 
 def _overlap(rule: Scope, own: Scope, target: Target) -> bool:

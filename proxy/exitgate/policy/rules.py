@@ -40,6 +40,7 @@ class Limits(Section):
     idle_timeout: Duration = 600
     total_timeout: Duration = 3600
     redirects: Count = 10
+    approval_timeout: Duration = 120
 
 
 class Match(Section):
