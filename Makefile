@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest
 unexport PYTHONDONTWRITEBYTECODE  # Tests start hundreds of processes, and each would compile the source again.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: run test test-system test-deploy test-compose test-llm lint bench endure fuzz pin
+.PHONY: run test test-system test-deploy test-compose test-llm test-agents lint bench endure fuzz pin
 
 run: .venv/installed  ## Serve config/policy.yaml
 	$(BIN)/exitgate serve --policy config/policy.yaml
@@ -27,6 +27,12 @@ test-compose: .venv/installed-dev  ## Build the image and run docker-compose.yml
 test-llm: .venv/installed-dev  ## `summarize` against a real llama.cpp server, which must be on PATH
 	$(PIP) gguf huggingface_hub safetensors
 	$(PYTEST) -m manual tests/research/test_llama.py
+
+test-agents: .venv/installed-dev  ## Claude Code and Codex, from npm, against a mock model API
+	npm install --no-audit --no-fund --prefix .venv/agents @anthropic-ai/claude-code @openai/codex
+	PATH="$(CURDIR)/.venv/agents/node_modules/.bin:$$PATH" \
+		unshare --net $$(test $$(id -u) = 0 || echo --map-current-user --keep-caps) \
+		$(PYTEST) -m manual tests/sandbox/test_agents.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

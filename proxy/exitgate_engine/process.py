@@ -13,7 +13,7 @@ from time import monotonic
 from exitgate.audit import metrics
 from exitgate.config.keys import read_ca
 from exitgate.config.settings import Settings
-from exitgate.launch.messages import Ready, Reloaded, Restarted, Rulebook, Start
+from exitgate.launch.messages import Event, Ready, Reloaded, Restarted, Rulebook, Start
 from exitgate.net.descriptors import share_of_descriptors
 from exitgate_addons.dispatcher import TICK_SECONDS, Dispatcher
 from exitgate_addons.gate import Gate
@@ -86,7 +86,7 @@ class GateProcess:
             except (EOFError, OSError):
                 loop.call_soon_threadsafe(self._stop, 0)  # Nobody would bring a new policy any more.
 
-    def _obey(self, message: Rulebook | Reloaded | Restarted) -> None:
+    def _obey(self, message: Rulebook | Event | Reloaded | Restarted) -> None:
         match message:
             case Rulebook():
                 self._dispatcher.adopt(message)
@@ -94,6 +94,8 @@ class GateProcess:
                 metrics.POLICY_RELOADS.labels("rejected" if error else "ok").inc()
                 if error:
                     self._gate.log.event("policy_rejected", policy=self._gate.policy.digest, reason=error)
+            case Event(name, fields):
+                self._gate.log.event(name, **fields)
             case Restarted(role):
                 metrics.RESTARTS.labels(role).inc()
 

@@ -91,3 +91,16 @@ def test_a_reloaded_policy_takes_no_file_from_the_command(user, origin):
         assert do(status(origin.url("ok.test"))) == "403"
         user.set_policy({"allow": [local("ok.test", origin)]})
         assert do(awaited(origin.url("ok.test"), 200)) == "200"
+
+
+def test_a_change_to_the_files_is_said_to_need_a_new_run(user):
+    user.set_policy({"sandbox": {"write": "."}})
+    with shell(user, []) as (_, process):
+        user.set_policy({"sandbox": {"write": ".", "hide": ".env"}})
+        assert "needs a new run" in process.stderr.readline()
+
+
+def test_the_command_cannot_add_an_included_file(user):
+    (user.work / "teams").mkdir()
+    user.set_policy({"include": ["teams/*.yaml"]})
+    assert user.attempts({"add": "open('teams/new.yaml', 'w')"}, CONFINED) == {"add": "EROFS"}

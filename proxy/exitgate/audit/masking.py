@@ -35,6 +35,14 @@ def mask(text: str, limit: int) -> str:
     return text
 
 
+def is_credential_name(name: str) -> bool:
+    return bool(_NAME.search(f"{name}="))
+
+
+def is_credential_value(text: str) -> bool:
+    return bool(_VALUE.search(text))
+
+
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

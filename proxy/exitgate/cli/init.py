@@ -1,5 +1,6 @@
 """`exitgate init`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -14,9 +15,17 @@ version: 1
 allow:
   # - docs.python.org
   # - "*.wikipedia.org"
-  # - {host: api.github.com, methods: [GET, HEAD], paths: [/repos/acme]}
-deny: []
-"""
+  # - {{host: api.github.com, methods: [GET, HEAD], paths: [/repos/acme]}}
+{rules}deny: []
+
+# Under `exitgate run`, only these can be changed, the home folder is empty, and few variables go in.
+sandbox:
+  write: [.]
+  read: [~/.config/git/ignore]
+  hide: [.env]
+  variables:
+    - CI
+{variables}"""
 
 
 def init(
@@ -30,6 +39,12 @@ def init(
             show_default="policy.yaml in the state folder",
         ),
     ] = None,
+    package_indexes: Annotated[
+        bool,
+        typer.Option(
+            "--package-indexes", help="Admit downloads from the indexes that pip, uv and npm are set to."
+        ),
+    ] = False,
     rotate_grant_key: Annotated[
         bool,
         typer.Option("--rotate-grant-key", help="Sign new grants with a new key. Old grants still work."),
@@ -53,8 +68,37 @@ def init(
         policy = policy or folder.path / "policy.yaml"
         if not policy.exists():
             policy.parent.mkdir(parents=True, exist_ok=True)
-            policy.write_text(STARTER_POLICY)
-            say(f"Wrote a starter policy to {policy}")
+            _write_starter(policy, admit_indexes=package_indexes)
+        elif package_indexes:
+            from exitgate.authoring.indexes import find_indexes
+
+            say(f"Kept {policy}. These are the rules to add under `allow`:")
+            print(_items(find_indexes().rules, "  "), end="")
     except OSError as error:
         raise ExitgateError(f"cannot write {error.filename}: {error.strerror}") from None
     say(f"Next: exitgate serve --state {folder.path} --policy {policy}")
+    say(f"  or: exitgate run --state {folder.path} --policy {policy} -- COMMAND")
+
+
+def _write_starter(path: Path, *, admit_indexes: bool) -> None:
+    from exitgate.authoring.indexes import find_indexes
+
+    found = find_indexes()
+    rules = _items(found.rules, "  " if admit_indexes else "  # ")
+    heading = "  # Downloads from the package indexes that this machine's pip, uv and npm are set to:\n"
+    text = STARTER_POLICY.format(rules=rules and heading + rules, variables=_items(found.variables, "    "))
+    path.write_text(text, encoding="utf-8")
+    say(f"Wrote a starter policy to {path}")
+    hosts = ", ".join(dict.fromkeys(str(rule["host"]) for rule in found.rules))
+    if hosts and admit_indexes:
+        say(f"It admits downloads from {hosts}.")
+    elif hosts:
+        say(f"It offers read-only rules for {hosts}: remove the # before those that you want.")
+    elif admit_indexes:
+        say("No pip, uv or npm on PATH named a package index.")
+
+
+def _items(values: Iterable[object], start: str) -> str:
+    from exitgate.authoring.spelling import spell
+
+    return "".join(f"{start}- {spell(value)}\n" for value in values)

@@ -5,6 +5,7 @@ import csv
 import heapq
 import json
 import os
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -171,6 +172,21 @@ def stats(
     where = filter_of(client, host, decision, code, method, None, since, until, operations=operation)
     totals = add_up(scan(open_tail(paths_of(state, logs), where), where, events=True, whole=False), top)
     print(json.dumps(totals) if as_json else stats_text(totals))
+
+
+@log.command()
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")], state: StateOption = None
+) -> None:
+    """Copy the log, and the public key that verifies it, for a CI artifact. No secret key is copied."""
+    from exitgate.audit.export import export_log
+
+    paths_of(state, None)
+    count = export_log(state_at(state), folder)
+    name = printable(shlex.quote(str(folder)))
+    print(
+        f"Copied {count} file{'s' * (count != 1)}. To read them: exitgate log --state {name}", file=sys.stderr
+    )
 
 
 @log.command()

@@ -31,6 +31,13 @@ class Restarted(NamedTuple):
     role: str
 
 
+class Event(NamedTuple):
+    """For one process to log."""
+
+    name: str
+    fields: dict[str, object]
+
+
 class Ready(NamedTuple):
     """From a gate process, whenever it becomes able or unable to serve."""
 

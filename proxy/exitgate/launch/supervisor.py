@@ -6,7 +6,8 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from typing import Self
 
@@ -16,7 +17,7 @@ from exitgate.errors import ExitgateError
 from exitgate.launch import metric_files
 from exitgate.launch.children import Child, GateChild, GateCrew, WorkerChild
 from exitgate.launch.listen import endpoint_of, listen, refuse_waiting
-from exitgate.launch.messages import Reloaded, Restarted, Start
+from exitgate.launch.messages import Event, Reloaded, Restarted, Start
 from exitgate.launch.watch import RulebookWatch
 from exitgate.policy.model import Policy
 from exitgate.store.url import parse_store_url
@@ -54,8 +55,10 @@ class Supervisor:
         self._listeners = (self.endpoint, *others)
         self._gates: list[GateChild] = []
         self._children: list[Child] = []
+        self._events: deque[Event] = deque()
         self._reload_asked = False
         self._stops = 0
+        self.on_reload: Callable[[Policy], None] = lambda _: None
 
     @property
     def policy(self) -> Policy:
@@ -71,6 +74,10 @@ class Supervisor:
     def reload(self) -> None:
         """Safe in a signal handler."""
         self._reload_asked = True
+
+    def record(self, event: str, **fields: object) -> None:
+        """Put an event in the request log. Safe in any thread."""
+        self._events.append(Event(event, fields))
 
     def stop(self) -> None:
         """Safe in a signal handler. The first call lets requests finish, and a second does not."""
@@ -95,13 +102,18 @@ class Supervisor:
         """Supervise until `stop`."""
         try:
             while not self._stops:
+                self._send_events()
                 self._hear_gates()
                 self._restart_the_dead()
                 if all(gate.fails_to_start for gate in self._gates):
                     refuse_waiting(self._listener)
                 if not self._frozen:
                     self._reload()
-            self._drain()
+            self._send_events()
+            if (
+                self._stops < 2
+            ):  # Otherwise hanging up stops them, which unlike a signal comes after the events.
+                self._drain()
         finally:
             self._clean_up()
 
@@ -184,13 +196,18 @@ class Supervisor:
             for gate in self._gates:
                 gate.send(self._rulebook)
             self._ensure_worker()
+            self.on_reload(self.policy)
         for fault in update.faults:
             logger.error("%s", fault)
         self._tell_one(Reloaded("\n".join(update.faults) or None))
         if not update.faults:
             logger.info("reloaded the policy (%s)", self.policy.digest)
 
-    def _tell_one(self, message: Reloaded | Restarted) -> None:
+    def _send_events(self) -> None:
+        while self._events:
+            self._tell_one(self._events.popleft())
+
+    def _tell_one(self, message: Event | Reloaded | Restarted) -> None:
         max(self._gates, key=lambda gate: gate.line is not None).send(message)
 
     def _drain(self) -> None:

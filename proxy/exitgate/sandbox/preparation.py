@@ -1,8 +1,10 @@
 """Turns a policy and the options of `exitgate run` into the plan for one sandbox."""
 
 # ruff: noqa: PTH112 (Path raises on a closed folder or an unknown user)
+import glob
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -10,6 +12,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from exitgate.audit.commands import mask_command
 from exitgate.config.secret_values import beside
 from exitgate.config.source import explain, real_problems
 from exitgate.config.state import default_state_path
@@ -17,7 +20,7 @@ from exitgate.errors import ExitgateError
 from exitgate.launch.supervisor import Supervisor
 from exitgate.policy.confinement import Confinement
 from exitgate.policy.document import DEFAULT_PROFILE
-from exitgate.policy.model import Profile
+from exitgate.policy.model import Policy, Profile
 from exitgate.sandbox import nss
 from exitgate.sandbox.layout import Layout, matches
 from exitgate.sandbox.mounts import KEPT_IN_RUN, RUN
@@ -58,6 +61,7 @@ def prepare(
     sources = [path for path in gate.watch.files if not os.path.isdir(path)]
     read_only = [
         *sources,
+        *_included_folders(gate),
         *(Path(path) for path in (settings.upstream_ca, sys.argv[0], listed.output) if path),
     ]
     certificates = [state.ca_cert, state.ca_bundle, state.java_trust_store]
@@ -80,8 +84,39 @@ def prepare(
         inherited = chosen_variables(os.environ, names, confined=bool(layout), git_settings=identity)
         variables = command_variables(inherited, gate.policy, profile, gate.endpoint, PUBLIC_FOLDER)
         protected = stack.enter_context(closing(ProtectedFiles(sources, _writability(plan, layout))))
-        gate.watch.vet = protected.check
+        gate.watch.vet, gate.on_reload = protected.check, _warn_of_changes(profile)
         yield plan._replace(variables=isolated_variables(variables, profile))
+
+
+def describe(plan: Plan, policy: Policy, *, isolated: bool) -> dict[str, object]:
+    """What the log says of a run."""
+    secrets = [value.decode() for secret in policy.secrets for value in secret.known_values]
+    texts = {
+        "command": shlex.join(mask_command(plan.command, secrets, os.environ)),
+        "folder": str(Path.cwd()),
+    }
+    for terms in policy.all_terms:
+        texts = {name: terms.mask(text) for name, text in texts.items()}
+    return {**texts, "isolated": isolated, "files_confined": bool(plan.layout)}
+
+
+def _warn_of_changes(profile: Profile) -> Callable[[Policy], None]:
+    def compare(policy: Policy) -> None:
+        nonlocal profile
+        if policy.profiles[profile.name].sandbox != profile.sandbox:
+            logger.warning("the rules were reloaded, but the change to `sandbox` needs a new run")
+        profile = policy.profiles[profile.name]
+
+    return compare
+
+
+def _included_folders(gate: Supervisor) -> Iterator[Path]:
+    """Yield the folders in which a new file would become part of the policy."""
+    for entry in gate.policy.document.include:
+        pattern = beside(gate.settings.policy, entry.files).absolute()
+        folder = next(path for path in (pattern, *pattern.parents) if not glob.has_magic(str(path)))
+        if folder != pattern and not Path.cwd().is_relative_to(real(folder)):
+            yield folder
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def run_command(
         from exitgate.launch.supervisor import Supervisor
         from exitgate.policy.document import DEFAULT_PROFILE
         from exitgate.sandbox.capture import Capture
-        from exitgate.sandbox.preparation import prepare
+        from exitgate.sandbox.preparation import describe, prepare
 
         profile = settings.profile or DEFAULT_PROFILE
         settings = replace(settings, client=client, profile=profile)
@@ -61,9 +61,11 @@ def run_command(
                     Capture(sandbox.supplier, lambda: gate.policy.profiles.get(profile), published)
                 )
             gate.start(crew)
+            gate.record("run_started", client=client, **describe(plan, gate.policy, isolated=isolated))
             with gate:
                 _import_nothing_from_here()
                 status = sandbox.run(plan)
+                gate.record("run_ended", client=client, status=status if status >= 0 else 128 - status)
     return Outcome(status, client, Filter(clients=[client], since=started), gate.policy)
 
 
