@@ -87,5 +87,13 @@ def test_the_policy_tools_propose_it():
     seen = logged("https://git.test:22", method="CONNECT", kind="tcp")
     suggested = spell_policy(suggest([seen], policy_from("{}")).document)
     refused = seen | {"kind": "connect", "decision": "deny", "code": "HOST_NOT_ALLOWED", "rule": None}
-    advised = f"allow: [{advise([refused], None).rule}]"
+    advised = f"allow: [{advise([refused], None).rules[0]}]"
     assert connect(suggested, "git.test:22") == connect(advised, "git.test:22") == "tcp"
+
+
+@pytest.mark.parametrize("port", [80, 8080])
+def test_the_advice_on_a_refused_connect_admits_the_plain_http_that_it_may_carry(port):
+    refused = logged(f"https://ok.test:{port}", method="CONNECT", kind="connect")
+    refused |= {"decision": "deny", "code": "HOST_NOT_ALLOWED", "rule": None}
+    profile = policy_from("{}", *advise([refused], None).rules).default
+    assert decide(profile, Request(Target.parse(f"http://ok.test:{port}/"))).decision == "allow"

@@ -12,8 +12,11 @@ from exitgate.policy.decide import Request, rehearse
 from exitgate.policy.model import Profile
 from exitgate.policy.narrow import Fields, origin_fields, scope_fields, with_settings
 from exitgate.policy.paths import query_names
+from exitgate.policy.target import DEFAULT_PORTS
 
 MAX_SCOPES = 20
+# SSH, mail, LDAP, SQL Server, Oracle, MySQL, PostgreSQL, AMQP, Redis, Kafka, git and MongoDB.
+_NOT_HTTP = frozenset({22, 465, 587, 993, 636, 1433, 1521, 3306, 5432, 5671, 5672, 6379, 9092, 9418, 27017})
 
 
 class Proposal(NamedTuple):
@@ -60,6 +63,11 @@ def _admitted(profile: Profile, request: Request) -> bool:
 
 
 def _scope(record: Record, request: Request) -> Fields:
+    if request.method == "CONNECT" and (port := request.target.port) != DEFAULT_PORTS["https"]:
+        # A captured client's plain HTTP comes in a CONNECT too, so the scheme is not known.
+        return {"host": request.target.host.name, "ports": [port]} | (
+            {"tcp": True} if port in _NOT_HTTP else {}
+        )
     # A host that has a rule is limited on purpose. On a new one, the next download has another path.
     if record["code"] == Code.HOST_NOT_ALLOWED and only_reads(request):
         return origin_fields(request.target) | {"methods": [request.method]}

@@ -5,7 +5,6 @@ import resource
 import socket
 from contextlib import suppress
 
-from exitgate.net.descriptors import share_of_descriptors
 from exitgate.relay.streams import Handler, Stream
 
 MAX_CONNECTIONS = 8192
@@ -18,7 +17,8 @@ class Acceptor:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         with suppress(ValueError, OSError):  # macOS names a limit that it does not grant.
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        self._room = asyncio.Semaphore(share_of_descriptors(MAX_CONNECTIONS))
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._room = asyncio.Semaphore(min(MAX_CONNECTIONS, files // 8))  # Each needs two of them.
         self._tasks: set[asyncio.Task[None]] = set()
 
     def serve(self, listener: socket.socket, handler: Handler) -> asyncio.Task[None]:
