@@ -1,5 +1,7 @@
 """Under `exitgate run`, `tcp: true` carries SSH and databases for their ordinary clients."""
 
+import os
+import pwd
 import sys
 
 import pytest
@@ -9,6 +11,7 @@ from tests.support.echo import tcp_echo
 from tests.support.gate import local
 from tests.support.machine import program
 from tests.support.packages import Repository
+from tests.support.programs import run
 from tests.support.sshd import sshd
 from tests.support.valkey import Valkey
 
@@ -53,6 +56,22 @@ def test_a_database_client_reaches_a_name_and_the_hosts_loopback(anyone, tmp_pat
     assert result.stdout == "OK\nhigh\n", result.stderr
     carried = [(host, "tcp", None, True) for host in ("ok.test", "localhost")]
     assert set(logged(anyone)) == {*carried, ("other.test", "connect", "HOST_NOT_ALLOWED", False)}
+
+
+def test_ssh_accepts_the_files_that_the_systems_configuration_includes(user_or_root, tmp_path):
+    if os.geteuid():
+        pytest.skip("only root can make a file that is another user's")
+    user, system = user_or_root("user"), tmp_path / "ssh"
+    (system / "parts").mkdir(parents=True)
+    (system / "ssh_config").write_text("Include /etc/ssh/parts/*.conf\n")
+    (system / "parts/first.conf").write_text("Host *\n  include=more # a note\n")
+    (system / "real").write_text("Port 2222\n")
+    (system / "more").symlink_to("real")
+    # The tests' usual user has the very id that root's files get in a sandbox, so this takes another.
+    user.variables["TEST_UID"] = str(pwd.getpwnam("daemon").pw_uid)
+    mount = ["unshare", "--mount", "sh", "-c", f'mount --bind {system} /etc/ssh && exec "$@"', "-"]
+    line = [*mount, *user.become(*user.exitgate, "run", "--", program("ssh"), "-G", "ok.test")]
+    assert "port 2222\n" in run(*line, cwd=user.work, env=user.variables).stdout
 
 
 OWN_SERVER = """

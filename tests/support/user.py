@@ -41,8 +41,9 @@ class User:
     def become(self, *command):
         """The command line that runs `command` as this user, who then owns all that is in the home folder."""
         if self._switches:
+            user = int(self.variables.get("TEST_UID", unprivileged.NOBODY))
             for path in (self.home, *self.home.rglob("*")):
-                os.lchown(path, unprivileged.NOBODY, unprivileged.NOBODY)
+                os.lchown(path, user, user)
         return [*self._prefix, *map(str, command)]
 
     def start(self, *command, options=(), **popen):

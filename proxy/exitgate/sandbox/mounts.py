@@ -51,11 +51,11 @@ def arrange(plan: Plan) -> None:
     hidden, read_only = list(map(real, plan.hidden)), list(map(real, plan.read_only))
     if plan.layout:
         _lay_out(plan.layout, writable)
+    _replace_files(plan.replaced)
     _protect([*read_only, Path("/sys")])
     for path in hidden:
         with suppress(*_OUT_OF_REACH):
             _cover(path, blanks)
-    _replace_files(plan.replaced)
     if roots and "HOME" in plan.variables:
         _replace_nss_database(Path(plan.variables["HOME"]), roots)
     _replace_run(

@@ -21,7 +21,7 @@ from exitgate.launch.supervisor import Supervisor
 from exitgate.policy.confinement import Confinement
 from exitgate.policy.document import DEFAULT_PROFILE
 from exitgate.policy.model import Policy, Profile
-from exitgate.sandbox import nss
+from exitgate.sandbox import nss, ssh_config
 from exitgate.sandbox.layout import Layout, matches
 from exitgate.sandbox.mounts import KEPT_IN_RUN, RUN
 from exitgate.sandbox.name_files import name_files
@@ -71,7 +71,7 @@ def prepare(
         hidden,
         read_only,
         certificates,
-        replaced=name_files(profile),
+        replaced=[*name_files(profile), *ssh_config.included_files()],
         nss_database=nss.database(state),
     )
     with ExitStack() as stack:
