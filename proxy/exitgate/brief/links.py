@@ -16,7 +16,10 @@ from exitgate.brief.visible import View
 MAX_LINKS = 2000
 MAX_URL_LENGTH = 2048
 MAX_TEXT_LENGTH = 200
+# With more, they are the controls under each item of a list, and their order tells them apart.
+_MAX_NAMESAKES = 12
 
+_LETTER = re.compile(r"[^\W\d]")
 _IGNORED = re.compile(r"^[\x00- ]+|[\t\n\r]|#.*", re.DOTALL)
 _HOST = re.compile(r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?")
 _ORIGIN = re.compile(r"https?://[a-z0-9.-]+(?=/)")
@@ -59,14 +62,16 @@ def _number_namesakes(
         if span.link
     }
     blocks = {block for block, _ in ends.values()}
-    in_prose = {block for block in blocks if any(not span.link and span.text.strip() for span in block.spans)}
+    in_prose = {
+        block for block in blocks if any(not span.link and _LETTER.search(span.text) for span in block.spans)
+    }
     namesakes: dict[str, dict[Element, str]] = defaultdict(dict)
     for anchor, (block, _) in ends.items():
         if block in in_prose and (url := urls.get(anchor.get("href"))) and url in texts:
             namesakes[" ".join("".join(view.anchors[anchor]).lower().split())][anchor] = url
     places = {url: place for place, url in enumerate(texts, 1)}
     for anchors in namesakes.values():
-        if len(set(anchors.values())) > 1:
+        if 1 < len(set(anchors.values())) <= _MAX_NAMESAKES:
             for anchor, url in anchors.items():
                 ends[anchor][1].reference = places[url]
                 number = f" [{places[url]}]"

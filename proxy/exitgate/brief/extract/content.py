@@ -11,6 +11,7 @@ from exitgate.brief.layout.blocks import Block
 _FEW_PASSAGES = 12
 _DOMINANT = 0.6
 _DOMINANT_IN_ARTICLE = 0.35
+_MUCH_MORE, _AGREEMENT = 1.2, 0.9
 
 
 def main_content(outline: Outline) -> list[Block]:
@@ -21,19 +22,34 @@ def _choose(outline: Outline) -> list[Passage]:
     unmarked = [passage for passage in outline.passages if passage.role <= Role.DETAIL]
     if len(outline.passages) <= _FEW_PASSAGES:
         return unmarked
-    return (not outline.is_thread and tidied(_article(outline))) or main_region(outline)
+    article = [] if outline.is_thread else tidied(_article(outline))
+    if article and outline.genre is Genre.PRODUCT:
+        return _offer(outline, article[0]) + article
+    return article or main_region(outline)
+
+
+def _offer(outline: Outline, description: Passage) -> list[Passage]:
+    """A product's name and price stand before its description."""
+    start = outline.passages.index(outline.headline) if outline.headline else len(outline.passages)
+    between = outline.passages[start : outline.passages.index(description)]
+    return [passage for passage in between if not passage.role and not passage.leads_away]
 
 
 def _article(outline: Outline) -> list[Passage]:
-    article, declared = find_article(outline), outline.genre is Genre.STORY
+    article = find_article(outline)
     if article is None:
         return []
-    if article.dominance >= (_DOMINANT_IN_ARTICLE if declared else _DOMINANT):
+    if article.dominance >= _DOMINANT:
         return article.passages
-    if not declared:
+    if outline.genre is not Genre.STORY:
         return []
-    # An article with no clear column is where readability can change the outcome. It is slow to load.
+    # A declared article with no clear column gets a second opinion. The library is slow to load.
     from exitgate.brief.extract.readable import readability_choice
 
-    choice = readability_choice(outline)
-    return choice if sum(p.prose for p in choice) >= _DOMINANT * prose_total(outline)(outline.root) else []
+    theirs = readability_choice(outline)
+    ours, second = (sum(p.prose for p in choice) for choice in (article.passages, theirs))
+    shared = sum(passage.prose for passage in set(article.passages).intersection(theirs))
+    if second > _MUCH_MORE * ours and second >= _DOMINANT * prose_total(outline)(outline.root):
+        return theirs
+    confirmed = shared >= _AGREEMENT * max(ours, second)
+    return article.passages if confirmed or article.dominance >= _DOMINANT_IN_ARTICLE else []

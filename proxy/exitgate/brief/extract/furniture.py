@@ -3,6 +3,7 @@
 import re
 from enum import IntEnum
 from functools import lru_cache
+from itertools import pairwise
 
 from exitgate.brief.dom import Element
 from exitgate.brief.tags import names
@@ -47,7 +48,8 @@ _WORDS = {
             "sidebar aside rail related relatedposts recommended recommendations recirc popular trending "
             "promo sponsored sponsor ad ads advert advertisement advertising newsletter subscribe "
             "subscription signup outbrain taboola upsell upsells similar ticker poll polls share sharing "
-            "shares social sharedaddy toolbar actions tooltip signature feedback"
+            "shares social sharedaddy toolbar actions tooltip signature feedback "
+            "crosssell crosssells recentlyviewed wishlist sortby popover"
         ),
         Role.ASIDE,
     ),
@@ -56,12 +58,14 @@ _WORDS = {
         names(
             "nav navbar navigation menu megamenu submenu subnav topnav sidenav topbar masthead footer "
             "copyright breadcrumb breadcrumbs pagination pager cookie cookies consent gdpr onetrust modal "
-            "popup drawer offcanvas skip login dropdown filter filters facet facets minicart announcement"
+            "popup drawer offcanvas skip login dropdown filter filters facet facets minicart announcement "
+            "refinement refinements lightbox toast"
         ),
         Role.CHROME,
     ),
 }
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_HASH = re.compile(r"(?<![a-z])(?=[a-f]*\d)[0-9a-f]{6,}")
 # "has-sidebar", "tag-cookies" and "text-caption" describe an element; they do not name it.
 _DESCRIBES = re.compile(
     r"(?:^|[-_])(?:has|with|without|no|not|is)[-_]|^(?:tag|category|topic|bg)-|(?:^|-)(?:text|font)-|[:\[]"
@@ -69,10 +73,11 @@ _DESCRIBES = re.compile(
 _BODY = re.compile(r"(?:article|post|entry|story)[-_]*(?:body|content|text)(?!\S)", re.IGNORECASE)
 _OTHER_PAGES = re.compile(
     r"(?:related|similar|recommended|sponsored|trending|popular|most (?:read|popular|viewed)|recently viewed)"
-    r"(?: (?:articles|stories|posts|news|content|products|items|threads|topics|questions|searches)\b.*|\W*)"
+    r"(?: (?:articles|stories|posts|news|content|products|items|threads|topics|questions|searches|services)\b.*|\W*)"
     r"|you (?:may|might)(?: also)? (?:like|love|enjoy|be interested).*|recommended for you|more like this"
     r"|(?:people|customers|shoppers|others) (?:who .*)?also .*|(?:frequently|often) bought together"
-    r"|(?:explore|shop|compare with) (?:related|similar) .*|read next|more stories",
+    r"|(?:explore|shop|compare with) (?:related|similar) .*|read next|more stories|keep reading|up next"
+    r"|complete (?:the|your) \w+|(?:pairs?|goes) (?:well |great )?with.*|more from .*",
     re.IGNORECASE,
 )
 
@@ -83,7 +88,11 @@ def announces_other_pages(heading: str) -> bool:
 
 def role_of(element: Element) -> Role:
     attributes = element.attributes
-    return _role(element.tag, attributes.get("role"), attributes.get("class"), attributes.get("id"))
+    classes = attributes.get("class")
+    # The name of a custom element, or the name that scripts know an element by, tells as much as a class.
+    if other := (element.tag if "-" in element.tag else attributes.get("data-role")):
+        classes = f"{classes or ''} {other}"
+    return _role(element.tag, attributes.get("role"), classes, attributes.get("id"))
 
 
 def is_declared(element: Element) -> bool:
@@ -109,7 +118,9 @@ def _named(classes: str) -> Role:
 @lru_cache(maxsize=8192)
 def _by_words(name: str) -> Role:
     # What follows "--" in BEM is only a variant.
-    words = [] if _DESCRIBES.search(name) else _WORD.findall(name.partition("--")[0])
+    words = [] if _DESCRIBES.search(name) else _WORD.findall(_HASH.sub("", name.partition("--")[0]))
+    # Authors also write "tool-tip" and "SideBar".
+    words += [first + second for first, second in pairwise(words) if len(first) > 2]
     return max([_WORDS.get(word.lower(), Role.NONE) for word in words], default=Role.NONE)
 
 

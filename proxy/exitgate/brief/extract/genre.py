@@ -7,12 +7,20 @@ from exitgate.brief.dom import Document
 
 _THREAD = re.compile(r"DiscussionForumPosting|QAPage")
 _STORY = re.compile(r"""(?:"|schema\.org/)(?:\w*NewsArticle|Article|BlogPosting)\b""")
+_PRODUCT = re.compile(r"""(?:"|schema\.org/)Product(?:Group)?\b""")
+_LIST = re.compile(r"""(?:"|schema\.org/)(?:ItemList|CollectionPage|OfferCatalog|SearchResultsPage)\b""")
 
 
 class Genre(Enum):
     UNKNOWN = auto()
     THREAD = auto()
     STORY = auto()
+    PRODUCT = auto()
+
+
+def _is_one_product(schema: str) -> bool:
+    one = len(_PRODUCT.findall(schema)) in (1, 2) or "ProductGroup" in schema
+    return one and not (_LIST.search(schema) or _STORY.search(schema))
 
 
 def genre_of(document: Document) -> Genre:
@@ -26,6 +34,9 @@ def genre_of(document: Document) -> Genre:
     if _THREAD.search(schema):
         return Genre.THREAD
     graph = {meta.get("property") or meta.get("name"): meta.get("content") for meta in document.all("meta")}
+    kind = (graph.get("og:type") or "").lower()
+    if kind in ("product", "og:product", "product.item") or _is_one_product(schema):
+        return Genre.PRODUCT
     # Publishing tools give the Open Graph type "article" to their shop pages too.
-    is_article = graph.get("og:type") == "article" and '"Product"' not in schema
+    is_article = kind == "article" and '"Product"' not in schema
     return Genre.STORY if is_article or _STORY.search(schema) else Genre.UNKNOWN

@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import accumulate, islice, takewhile
 from operator import attrgetter
 
 from exitgate.brief.dom import Element
@@ -16,6 +16,7 @@ from exitgate.brief.visible import View
 
 # Labels, dates and menu items are shorter than this, so only the rest of a block counts as prose.
 _LABEL_SIZE = 40
+_SIGN_UP_SIZE = 350
 _WORD = re.compile(r"\w+")
 _SENTENCE_END = re.compile(r"""[.!?:…。！？।؟]["'”’»)\]]*$""")
 
@@ -146,10 +147,25 @@ class Outline:
         for header in self.document.all("header"):
             if not any(outer.tag in ("main", "article", "section") for outer in islice(header.lineage(), 32)):
                 claims[header] = Role.CHROME
+        for box in self._sign_ups():
+            claims[box] = max(claims.get(box, Role.NONE), Role.ASIDE)
         claims |= dict.fromkeys(self.view.pinned, Role.CHROME)
         # The button of an accordion holds its question.
         exempt = {*self.document.all("html"), *self.document.all("body"), *self.view.controls}
         return {element: role for element, role in claims.items() if element not in exempt}
+
+    def _sign_ups(self) -> Iterator[Element]:
+        """The box around each field for an email address, with its heading and its small print."""
+        for field in self.document.all("input"):
+            if field.get("type") != "email":
+                continue
+            outer = islice(field.lineage(), 10)
+            boxes = list(
+                takewhile(lambda e: self.size(e) < _SIGN_UP_SIZE and not self.holds_headline(e), outer)
+            )
+            # One that is already known as a dialog, say, must not take the card around it along.
+            if boxes and max(map(role_of, boxes)) < Role.ASIDE:
+                yield boxes[-1]
 
     def _mark_suggestions(self) -> None:
         """Mark the links to other pages that follow a heading such as "You may also like"."""

@@ -16,8 +16,9 @@ from exitgate.brief.tags import names
 _TOGGLES = names("tab pill list collapse")
 _CONTROL_TAGS = names("button a summary")
 _PANEL_CLASS = re.compile(
-    r"(?:accordion|collaps|faq|toggle|tab)[\w-]*(?:content|body|panel|pane|answer)\b", re.I
+    r"(?:accordion|collaps|faq|toggle|tab(?!le))[\w-]*(?:content|body|panel|pane|answer|text)\b", re.I
 )
+_TOGGLE_CLASS = re.compile(r"accordion|collapsible|faq", re.IGNORECASE)
 _REACH = 6  # How many ancestors up a control and its panel may meet, where only their order pairs them.
 
 
@@ -93,7 +94,9 @@ def _by_order(document: Document) -> Iterator[tuple[Element, Element, bool]]:
             yield from ((tab, panel, True) for tab, panel in zip(tabs, stack, strict=True))
     yield from _radio_tabs(document)
     # An accordion's button often names no panel, which then comes straight after it or its heading.
-    for control in document.having("aria-expanded"):
+    clickable = (*document.having("tabindex"), *document.having("onclick"), *document.all("button"))
+    named = [element for element in clickable if _TOGGLE_CLASS.search(element.get("class"))]
+    for control in document.having("aria-expanded") + named:
         if "aria-controls" not in control.attributes:
             following = next(filter(None, map(document.next_sibling, islice(control.lineage(), 2))), None)
             if following and (
