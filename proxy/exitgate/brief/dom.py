@@ -6,7 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import attrgetter
+from sys import intern
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
@@ -20,19 +22,10 @@ _DOCTYPE = re.compile(r"(?:\s|<\?[^>]*>|<!--.*?-->)*+<!doctype\s+html", re.IGNOR
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Signature:
-    """Elements with the same tag and attributes. Pages repeat themselves, so much work is shared."""
-
-    tag: str
-    attributes: Mapping[str, str | None]
-    elements: list[Element]
-
-
-@dataclass(slots=True, eq=False, repr=False)
 class Element:
     tag: str
     attributes: Mapping[str, str | None]
-    signature: Signature
+    classes: str
     parent: Element | None
     index: int
     """The position in `Document.elements`. Its descendants are the positions after it and before `end`."""
@@ -64,7 +57,10 @@ class Document:
     elements: list[Element] = field(default_factory=list)
     """Every element in document order, the root first."""
     by_tag: dict[str, list[Element]] = field(default_factory=lambda: defaultdict(list))
-    signatures: list[Signature] = field(default_factory=list)
+    by_names: dict[tuple[str, ...], list[Element]] = field(default_factory=lambda: defaultdict(list))
+    """The elements with each list of attribute names. A page has few such lists."""
+    by_classes: dict[str, list[Element]] = field(default_factory=lambda: defaultdict(list))
+    """The elements with each value of `class`."""
     comments: list[str] = field(default_factory=list)
     quirks: bool = False
     """Without a doctype, a browser reads CSS more loosely."""
@@ -74,23 +70,20 @@ class Document:
 
     def having(self, attribute: str) -> list[Element]:
         """The elements with an attribute, in document order."""
-        found = [
-            e
-            for signature in self.signatures
-            if attribute in signature.attributes
-            for e in signature.elements
-        ]
-        return sorted(found, key=attrgetter("index"))
+        return in_order([elements for names, elements in self.by_names.items() if attribute in names])
 
     def next_sibling(self, element: Element) -> Element | None:
         return self.elements[element.end] if element.parent and element.end < element.parent.end else None
 
     def discard(self) -> None:
         """Break the tree's cycles, so that it is freed at once and without a search for garbage."""
-        for signature in self.signatures:
-            for element in signature.elements:
-                element.children.clear()
-            signature.elements.clear()
+        for element in self.elements:
+            element.parent = None
+
+
+def in_order(groups: list[list[Element]]) -> list[Element]:
+    """Merge lists that are each in document order."""
+    return groups[0] if len(groups) == 1 else sorted(chain(*groups), key=attrgetter("index"))
 
 
 def text_of(element: Element) -> str:
@@ -127,27 +120,32 @@ def parse_html(html: str, *, scripting: bool = True) -> Document:
 
 
 def _copy(node: LexborNode | None, document: Document) -> None:
-    elements, by_tag = document.elements, document.by_tag
-    signatures: dict[object, Signature] = {}
+    elements, by_tag, by_names, by_classes = (
+        document.elements,
+        document.by_tag,
+        document.by_names,
+        document.by_classes,
+    )
     parent: Element | None = None
     children: list[Element | str] = []
     resume: list[LexborNode | None] = []
+    index = 0
     while node is not None:
         if (text := node.text_content) is not None:
             children.append(text)
         elif node.is_element_node:
-            tag, index = node.tag or "", len(elements)
             if index == MAX_ELEMENTS:
                 raise Unconvertible("TOO_COMPLEX")
-            attributes = node.attributes
-            key = (tag, *attributes, *attributes.values()) if attributes else tag
-            if (signature := signatures.get(key)) is None:
-                signature = signatures[key] = Signature(tag, attributes, [])
-            element = Element(signature.tag, signature.attributes, signature, parent, index, index + 1, [])
-            signature.elements.append(element)
+            tag, attributes = intern(node.tag or ""), node.attributes
+            classes = attributes.get("class") or ""
+            element = Element(tag, attributes, classes, parent, index, index + 1, [])
+            index += 1
             elements.append(element)
-            by_tag[tag].append(element)
             children.append(element)
+            by_tag[tag].append(element)
+            if attributes:
+                by_names[tuple(attributes)].append(element)
+                by_classes[classes].append(element)
             if tag == "template":
                 element.children.append(node.html or "")
             # Icons are a large part of many pages, and hold nothing to read.
@@ -159,7 +157,6 @@ def _copy(node: LexborNode | None, document: Document) -> None:
             document.comments.append(node.comment_content or "")
         node = node.next
         while node is None and parent is not None:
-            parent.end = len(elements)
+            parent.end = index
             node, parent = resume.pop(), parent.parent
             children = parent.children if parent else []
-    document.signatures += signatures.values()

@@ -146,7 +146,7 @@ class _Viewer:
             frame = stack[-1]
             for child in frame.children:
                 if isinstance(child, str):
-                    if self._spans or self._hiding or not child.isspace() or frame.context.listing:
+                    if self._spans or not child.isspace() or self._hiding or frame.context.listing:
                         self._text(child, frame)
                 elif inner := (self._enter_special if child in self._special else self._enter)(child, frame):
                     stack.append(inner)
@@ -230,7 +230,7 @@ class _Viewer:
     def _enter_listed(self, frame: _Frame, outer: _Frame) -> bool:
         """False for what a reader would not copy."""
         element = frame.element
-        if element.tag == "button" and "copy" in (element.get("class") + text_of(element)).lower():
+        if element.tag == "button" and "copy" in (element.classes + text_of(element)).lower():
             self._view.unread.append(element)
             return False
         if listings.is_cell(element, frame.style):

@@ -16,8 +16,8 @@ from exitgate.brief.css.matching import Matcher
 from exitgate.brief.css.properties import LONGHANDS, expand
 from exitgate.brief.css.selectors import PLAIN, InvalidSelector, parse_selector
 from exitgate.brief.css.syntax import NAME, comma_separated, items, space_separated, unescape
-from exitgate.brief.css.utilities import KNOWN_CLASSES, own_styles
-from exitgate.brief.dom import Document, Element, Signature
+from exitgate.brief.css.utilities import KNOWN_CLASSES, STYLING_ATTRIBUTES, own_styles
+from exitgate.brief.dom import Document, Element
 
 type Layer = tuple[float, ...]
 type Rank = tuple[bool, bool, Layer, int, int]
@@ -71,8 +71,14 @@ class Cascade:
         self._by_selector: dict[str, _Rule] = {}
         self._by_element: dict[Element, list[_Rule]] = defaultdict(list)
         self._by_text: dict[tuple[str, Rank], _Rule] = {}
-        self._own: dict[Signature, tuple[str, str, str]] = {}
+
         self._merged: dict[tuple[object, ...], Declared] = {}
+        self._peculiar = {
+            element
+            for names, elements in document.by_names.items()
+            if not STYLING_ATTRIBUTES.isdisjoint(names)
+            for element in elements
+        } | {*document.all("dialog"), *(a for a in document.all("a") if "href" not in a.attributes)}
         preferred = ""
         for element in sorted(document.all("style") + document.all("link"), key=lambda e: e.index):
             # Of the sheets that have titles, only those with the first title apply.
@@ -89,11 +95,17 @@ class Cascade:
         rule = self._by_selector.get(f".{name}")
         return rule is not None and not rule.winners.keys().isdisjoint(("display", "visibility", "opacity"))
 
+    def identity(self, element: Element) -> object:
+        """Equal for elements with the same declarations, and quicker to find than those."""
+        if element in self._peculiar:
+            return element
+        key = (element.tag, element.classes, element.attributes.get("style"))
+        return (*key, *rules) if (rules := self._by_element.get(element)) else key
+
     def declared(self, element: Element) -> Declared:
         """The winning declaration of each longhand. Elements with the same rules share one result."""
-        if (own := self._own.get(element.signature)) is None:
-            own = self._own[element.signature] = own_styles(element, self._redefined)
-        key = (own, *self._by_element[element]) if element in self._by_element else own
+        own = own_styles(element, self._redefined)
+        key = (own, *self._by_element.get(element, ()))
         if (merged := self._merged.get(key)) is None:
             attached = [self._attached(css, rank) for css, rank in zip(own, _OWN_RANKS, strict=True) if css]
             rules = attached + self._by_element.get(element, [])

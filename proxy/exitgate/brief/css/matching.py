@@ -9,19 +9,21 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import chain
 from operator import attrgetter
 
 from exitgate.brief.css.budget import Budget
 from exitgate.brief.css.selectors import Compound, Selector, Test
 from exitgate.brief.css.syntax import NAME, unescape
-from exitgate.brief.dom import Document, Element, Signature
+from exitgate.brief.dom import Document, Element, in_order
 
 _position = attrgetter("index")
 # From its first bracket on, a selector may name what need not be there, as :not() does.
 _OPTIONAL = re.compile(r"[(\[](?<!\\.).*", re.DOTALL)
 _NAMES = re.compile(rf"[.#](?<!\\.){NAME}", re.DOTALL)
-_UNTOUCHED = re.compile(r":(?<!\\:)(?:hover|focus|active|visited|before|after)")
+_FIRST_CLASS = re.compile(r"\.[\w-]++(?=[ .:>]|\Z)", re.ASCII)
+_UNTOUCHED = re.compile(
+    r":(?<!\\:)(?:hover|focus|active|visited|before|after|-webkit-(?!any)|-moz-|-ms-|placeholder|selection)"
+)
 _OPERATORS: dict[str, Callable[[str, str], bool]] = {
     "": lambda actual, wanted: True,
     "=": lambda actual, wanted: actual == wanted,
@@ -55,32 +57,23 @@ class Matcher:
         self._pools: dict[str, list[Element]] = {}
 
     @cached_property
-    def _index(self) -> dict[str, list[Signature]]:
+    def _index(self) -> dict[str, list[list[Element]]]:
         """What has each ".class" and "#id"."""
-        index, by_classes = defaultdict(list), defaultdict(list)
-        for signature in self._document.signatures:
-            if classes := signature.attributes.get("class"):
-                by_classes[classes].append(signature)
-            if name := signature.attributes.get("id"):
-                index["#" + self._fold(name)].append(signature)
-        for classes, signatures in by_classes.items():
-            for word in self._fold(classes).split():
-                index["." + word] += signatures
-        return dict(index)
-
-    @cached_property
-    def _by_attribute(self) -> dict[str, list[Signature]]:
         index = defaultdict(list)
-        for signature in self._document.signatures:
-            for name in signature.attributes:
-                index[name].append(signature)
-        return index
+        for classes, elements in self._document.by_classes.items():
+            for word in set(self._fold(classes).split()):
+                index["." + word].append(elements)
+        for element in self._document.having("id"):
+            index["#" + self._fold(element.get("id"))].append([element])
+        return dict(index)
 
     def _having(self, key: str) -> list[Element]:
         if key not in self._pools:
-            signatures = self._by_attribute[key[1:]] if key[0] == "[" else self._index.get(key, ())
-            groups = [signature.elements for signature in dict.fromkeys(signatures)]
-            self._pools[key] = groups[0] if len(groups) == 1 else sorted(chain(*groups), key=_position)
+            if key[0] == "[":
+                self._budget.spend(len(self._document.by_names))
+                self._pools[key] = self._document.having(key[1:])
+            else:
+                self._pools[key] = in_order(self._index.get(key, []))
         return self._pools[key]
 
     def _fold(self, name: str) -> str:
@@ -88,6 +81,9 @@ class Matcher:
 
     def could_match(self, selector: str) -> bool:
         """False if a selector, still as text, asks for an interaction, or for a name that the page lacks."""
+        # Most selectors begin with a class, and most of those classes are not on the page.
+        if (first := _FIRST_CLASS.match(selector)) and self._fold(first[0]) not in self._index:
+            return False
         if "(" in selector or "[" in selector:
             selector = _OPTIONAL.sub("", selector)
         names = _NAMES.findall(selector.lower() if self._document.quirks else selector)
@@ -112,6 +108,8 @@ class Matcher:
 
     def _step(self, before: list[Element], compound: Compound) -> list[Element]:
         pools = list(map(self._pool, compound.tests))
+        if not all(pools):
+            return []
         pool = min(pools, key=len) if len(pools) > 1 else pools[0]
         found = self._related(before, compound.combinator, pool) if before and pool else pool
         for test, own_pool in zip(compound.tests, pools, strict=True):
@@ -164,6 +162,8 @@ class Matcher:
             return lambda e: e.parent is None or e.index == e.parent.index + 1
         if test == Test("nth-last-child", offset=1):
             return lambda e: e.parent is None or e.end == e.parent.end
+        if test.kind == "[" and not test.operator:
+            return lambda e: test.name in e.attributes
         if test.kind == "[":
             fold = str.lower if test.ignore_case or test.name == "type" else str
             compare, wanted = _OPERATORS[test.operator], fold(test.value)
@@ -189,12 +189,15 @@ class Matcher:
         return listed if test.kind in ("is", "not") else self._counted(test, listed)
 
     def _speaking(self, test: Test) -> Iterable[Element]:
-        self._budget.spend(len(self._document.elements))
-        values: dict[Element | None, str] = {None: "ltr" if test.kind == "dir" else ""}
-        for element in self._document.elements:
-            values[element] = element.get(test.kind).lower() or values[element.parent]
-            if _OPERATORS["|="](values[element], test.value):
-                yield element
+        document, inside = self._document, set[Element]()
+        if test.kind == "dir" and test.value == "ltr":
+            inside.update(document.elements)
+        for element in self._having("[" + test.kind):
+            value = element.get(test.kind).lower()
+            if value and _OPERATORS["|="](value, test.value) != (element in inside):
+                self._budget.spend(element.end - element.index)
+                inside.symmetric_difference_update(document.elements[element.index : element.end])
+        return inside
 
     def _counted(self, test: Test, among: list[Element]) -> Iterable[Element]:
         elements = sorted(set(among), key=_position) if test.selectors else self._document.elements

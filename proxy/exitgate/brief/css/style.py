@@ -90,10 +90,14 @@ class Styles:
         self.revealed: set[Element] = set()
         """Elements to treat as a script would leave them: displayed, visible and opaque."""
         self._shared: dict[tuple[Style, int, bool, bool], Style] = {}
+        self._legible: dict[tuple[Style, object], Style] = {}
         ink = None if self._cascade.lacks_sheets else BLACK
         self.initial = Style(Variables(self._cascade.registered, None, self._budget), ink, WHITE, {})
 
     def of(self, element: Element, parent: Style) -> Style:
+        identity = (parent, self._cascade.identity(element))
+        if known := self._legible.get(identity):
+            return known
         declared = self._cascade.declared(element)
         link = element.tag == "a" and "href" in element.attributes
         key = (parent, id(declared), element.tag in BLOCKS, link)
@@ -104,6 +108,7 @@ class Styles:
             if style.values.get("color-scheme", "").replace("only", "").strip() == "dark":
                 style = _in_the_dark(style)
         if style.shows_text and not style.removed:
+            self._legible[identity] = style
             return style
         if element in self.revealed:
             style = replace(style, removed=False, visible=True, opacity=parent.opacity, scale=parent.scale)

@@ -63,16 +63,16 @@ _HEXADECIMAL = re.compile(r"[0-9a-fA-F]{3}|[0-9a-fA-F]{6}")
 _HONOURED_ON = {"bgcolor": names("body table tbody tr td th"), "color": names("font"), "text": names("body")}
 _SMALLER = names("small sub sup")
 _STYLED_TAGS = frozenset({"dialog", *_SMALLER, *_TABLE_PARTS})
-_STYLING_ATTRIBUTES = frozenset({*_ATTRIBUTES, "hidden", "popover", "background"})
+STYLING_ATTRIBUTES = frozenset({*_ATTRIBUTES, "hidden", "popover", "background"})
 
 
 def own_styles(element: Element, redefined: frozenset[str]) -> tuple[str, str, str]:
     """What an element brings with it: its defaults, its utility classes and its style attribute."""
     attributes = element.attributes
-    has_defaults = element.tag in _STYLED_TAGS or not _STYLING_ATTRIBUTES.isdisjoint(attributes)
+    has_defaults = element.tag in _STYLED_TAGS or not STYLING_ATTRIBUTES.isdisjoint(attributes)
     return (
         _default_style(element) if has_defaults else "",
-        _utility_style(attributes.get("class") or "", redefined),
+        _utility_style(element.classes, redefined),
         attributes.get("style") or "",
     )
 

@@ -75,9 +75,7 @@ def _columns(outline: Outline) -> list[_Column]:
     for passage in outline.passages:
         if passage.prose and not passage.role:
             parent = _parent(passage, outline)
-            column = columns[
-                (parent.parent, parent.tag, parent.get("class")) if parent.get("class") else parent
-            ]
+            column = columns[(parent.parent, parent.tag, parent.classes) if parent.classes else parent]
             column.parents.append(parent)
             column.prose += passage.prose
     return list(columns.values())
@@ -119,8 +117,8 @@ def _widened(column: Element, outline: Outline) -> Element:
 def _has_twin(element: Element, outline: Outline) -> bool:
     """Whether it is one of several sections of the same kind."""
     siblings = element.parent.child_elements() if element.parent else []
-    kind = (element.tag, element.get("class"))
-    twins = [other for other in siblings if (other.tag, other.get("class")) == kind and outline.size(other)]
+    kind = (element.tag, element.classes)
+    twins = [other for other in siblings if (other.tag, other.classes) == kind and outline.size(other)]
     return len(twins) > 1 and kind != ("div", "")
 
 

@@ -73,11 +73,12 @@ _DESCRIBES = re.compile(
 _BODY = re.compile(r"(?:article|post|entry|story)[-_]*(?:body|content|text)(?!\S)", re.IGNORECASE)
 _OTHER_PAGES = re.compile(
     r"(?:related|similar|recommended|sponsored|trending|popular|most (?:read|popular|viewed)|recently viewed)"
-    r"(?: (?:articles|stories|posts|news|content|products|items|threads|topics|questions|searches|services)\b.*|\W*)"
+    r"(?: (?:articles|stories|posts|news|content|products|items|threads|topics|questions|searches|services)"
+    r"\b.*|\W*)"
     r"|you (?:may|might)(?: also)? (?:like|love|enjoy|be interested).*|recommended for you|more like this"
     r"|(?:people|customers|shoppers|others) (?:who .*)?also .*|(?:frequently|often) bought together"
-    r"|(?:explore|shop|compare with) (?:related|similar) .*|read next|more stories|keep reading|up next"
-    r"|complete (?:the|your) \w+|(?:pairs?|goes) (?:well |great )?with.*|more from .*",
+    r"|(?:explore|shop|compare with) (?:related|similar) .*|read next|more stories"
+    r"|keep reading|up next|complete (?:the|your) \w+|(?:pairs?|goes) (?:well |great )?with.*|more from .*",
     re.IGNORECASE,
 )
 
@@ -87,11 +88,12 @@ def announces_other_pages(heading: str) -> bool:
 
 
 def role_of(element: Element) -> Role:
-    attributes = element.attributes
-    classes = attributes.get("class")
-    # The name of a custom element, or the name that scripts know an element by, tells as much as a class.
+    attributes, classes = element.attributes, element.classes
+    if not attributes and "-" not in element.tag:
+        return _TAGS.get(element.tag, Role.NONE)
+    # The name of a custom element, or the one that scripts know it by, tells as much as a class.
     if other := (element.tag if "-" in element.tag else attributes.get("data-role")):
-        classes = f"{classes or ''} {other}"
+        classes = f"{classes} {other}"
     return _role(element.tag, attributes.get("role"), classes, attributes.get("id"))
 
 
@@ -101,8 +103,8 @@ def is_declared(element: Element) -> bool:
 
 
 @lru_cache(maxsize=8192)
-def _role(tag: str, aria: str | None, classes: str | None, name: str | None) -> Role:
-    role = max(_TAGS.get(tag, Role.NONE), _ARIA.get(aria or "", Role.NONE), _named(classes or ""))
+def _role(tag: str, aria: str | None, classes: str, name: str | None) -> Role:
+    role = max(_TAGS.get(tag, Role.NONE), _ARIA.get(aria or "", Role.NONE), _named(classes))
     # The ids of headings and sections are made from their titles, so they name a topic.
     if name and tag in ("div", "ul", "ol", "form", "td") and classes != "section":
         return max(role, _named(name))
@@ -125,4 +127,4 @@ def _by_words(name: str) -> Role:
 
 
 def is_article_body(element: Element) -> bool:
-    return element.get("itemprop") == "articleBody" or bool(_BODY.search(element.get("class")))
+    return element.get("itemprop") == "articleBody" or bool(_BODY.search(element.classes))

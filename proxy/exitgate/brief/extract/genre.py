@@ -25,11 +25,7 @@ def _is_one_product(schema: str) -> bool:
 
 def genre_of(document: Document) -> Genre:
     linked_data = [script.own_text() for script in document.all("script") if "ld+json" in script.get("type")]
-    types = [
-        signature.attributes["itemtype"] or ""
-        for signature in document.signatures
-        if "itemtype" in signature.attributes
-    ]
+    types = [element.get("itemtype") for element in document.having("itemtype")]
     schema = " ".join(linked_data + types)
     if _THREAD.search(schema):
         return Genre.THREAD

@@ -135,11 +135,7 @@ class Outline:
             passage.role = roles[passage.element] or _inline_role(passage.block, self.view.controls)
 
     def _claims(self) -> dict[Element, Role]:
-        signatures = {element.signature: element for element in self.branches}
-        roles = {signature: role for signature, element in signatures.items() if (role := role_of(element))}
-        claims = {
-            element: roles[element.signature] for element in self.branches if element.signature in roles
-        }
+        claims = {element: role for element in self.branches if (role := role_of(element))}
         for form in self.document.all("form"):
             # Some frameworks wrap the whole page in a form, so only a small one is a control.
             if 0 < self.size(form) < 600:
@@ -203,7 +199,7 @@ class Outline:
         weight = self.total(lambda passage: passage.prose + passage.size / 10)
         kinds: dict[tuple[str, str], float] = defaultdict(float)
         for element in claims:
-            kinds[element.tag, element.get("class")] += weight(element)
+            kinds[element.tag, element.classes] += weight(element)
         mains = [e for e in self.branches if e.tag == "main" or e.attributes.get("role") == "main"][:1]
         # However long the menus are, they must not make the content look like a small part of the page.
         whole = weight(self.root)
@@ -222,7 +218,7 @@ class Outline:
             if role is Role.COMMENTS or (element.tag in ("footer", "nav") and not swallows):
                 return True
             in_main = inner and mains[0].holds(element) and not is_declared(element)
-            return kinds[element.tag, element.get("class")] < (inner[0] if in_main else whole) / 2
+            return kinds[element.tag, element.classes] < (inner[0] if in_main else whole) / 2
 
         return {element: role for element, role in claims.items() if credible(element, role)}
 

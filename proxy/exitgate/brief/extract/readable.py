@@ -41,9 +41,7 @@ def _markup(passages: list[Passage]) -> str | None:
         opened += reversed(missing)
         if len(opened) > _MAX_DEPTH:
             return None
-        pieces += (
-            f'<{_tag(element)} class="{escape(element.get("class"))}">' for element in reversed(missing)
-        )
+        pieces += (f'<{_tag(element)} class="{escape(element.classes)}">' for element in reversed(missing))
         text = escape(passage.text.replace("\ue000", ""))
         split = round(len(text) * passage.linked)
         pieces.append(

@@ -116,9 +116,7 @@ def _is_furniture(element: Element) -> bool:
 
 def _has_empty_mount(outline: Outline) -> bool:
     # Text belongs to its block, so an unknown element, which is inline, has to be searched.
-    mounts = (
-        signature.elements[0] for signature in outline.document.signatures if _is_mount(signature.elements[0])
-    )
+    mounts = filter(_is_mount, outline.document.elements)
     return any(
         not outline.size(mount) and (mount.tag in BLOCKS or not text_of(mount))
         for mount in islice(mounts, 16)

@@ -106,12 +106,13 @@ def _everything_said(seen: View) -> list[str]:
 
 
 def _attribute_values(document: Document) -> list[str]:
-    return [
-        value
-        for signature in document.signatures
-        for name in signature.attributes
-        if name not in _MECHANICAL
-        and (value := signature.attributes[name])
-        and len(value) > 15
-        and not value.startswith(_ADDRESSES)
-    ]
+    values = dict.fromkeys(
+        [
+            element.attributes[name]
+            for attributes, elements in document.by_names.items()
+            if (worded := [name for name in attributes if name not in _MECHANICAL])
+            for element in elements
+            for name in worded
+        ]
+    )
+    return [value for value in values if value and len(value) > 15 and not value.startswith(_ADDRESSES)]

@@ -80,7 +80,7 @@ def _is_picture(image: Element) -> bool:
     parent = image.parent
     outer = parent.parent if parent and parent.tag == "p" else parent
     return bool(image.get("alt")) and bool(
-        _PICTURE.search(image.get("class")) or (outer and "math" in outer.get("class").split())
+        _PICTURE.search(image.classes) or (outer and "math" in outer.classes.split())
     )
 
 
