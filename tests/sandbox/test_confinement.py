@@ -75,7 +75,7 @@ def test_only_what_is_listed_is_seen_or_changed(anyone, shared):
     ordinary = {
         "write": "Path('made').write_text('kept')",
         "read": "open('../notes/a')",
-        "home": "assert sorted(os.listdir('..')) == ['notes', 'project']",
+        "home": "assert sorted(os.listdir('..')) == ['.pki', 'notes', 'project']",
         "own profile": "open('../.bashrc', 'a').write('lost')",
         "temporary": "import tempfile; [tempfile.mkstemp(dir=d) for d in (None, '/var/tmp', '/dev/shm')]",
         "terminal": "os.openpty()",
@@ -128,6 +128,8 @@ def test_what_would_run_outside_cannot_be_planted(anyone):
 def test_git_commits_and_sees_no_placeholder(anyone):
     with_repository(anyone)
     script = "echo a > a; git status -s; git add -A; git commit -qm second; git switch -qc topic; git gc -q"
+    script += "; mkdir sub; cd sub; git switch -q main; git rebase -q topic; git switch -q topic; cd .."
+    script += "; touch b; git stash -qu; git stash pop >/dev/null; git clean -qfd"
     result = anyone.run("sh", "-ec", script, options=HERE)
     assert (result.stdout, result.stderr) == ("?? a\n", "")
     assert outside(anyone, "git log -1 --format='%an %s' --name-only topic").split() == [
@@ -273,6 +275,14 @@ def test_an_unlisted_working_directory_is_empty_and_takes_no_file(user):
     result = user.run("sh", "-c", "ls; touch lost", options=["--read", "/usr"])
     assert (result.returncode, result.stdout) == (1, "")
     assert "the working directory is not listed" in result.stderr
+
+
+def test_a_loop_of_links_stops_no_run_and_stays_in_place(user):
+    for name in (".env", ".envrc"):
+        (user.work / name).symlink_to(name)
+    assert user.attempts({"replace": "os.unlink('.envrc')"}, [*HERE, "--hide", ".env"]) == {
+        "replace": "EBUSY"
+    }
 
 
 def test_hiding_alone_confines_nothing_else(user):

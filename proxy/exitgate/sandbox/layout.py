@@ -16,7 +16,7 @@ from pathlib import Path
 from exitgate.errors import ExitgateError
 from exitgate.policy.confinement import Confinement
 from exitgate.sandbox import autorun, toolchains
-from exitgate.sandbox.paths import real, steps_to
+from exitgate.sandbox.paths import lineage, real, steps_to
 from exitgate.sandbox.placeholders import Placeholders
 from exitgate.sandbox.plan import Access, Mount
 from exitgate.sandbox.repositories import MAX_REPOSITORIES, Git, Survey, shared_folder
@@ -33,7 +33,8 @@ class Layout:
         self.notes: list[str] = []
         self.hidden: list[Path] = []
         self.pinned: list[Path] = []
-        self._access = dict.fromkeys(_new_folders(), Access.NEW)
+        self._new = _new_folders()
+        self._access = dict.fromkeys(self._new, Access.NEW)
         self._links: set[Path] = set()
         self._add_listed(sections)
         search_path = (Path(name) for name in environment.get("PATH", "").split(":") if name.startswith("/"))
@@ -42,7 +43,7 @@ class Layout:
         self._survey = Survey([], ())
 
     def access(self, path: Path) -> Access:
-        return next((self._access[at] for at in (path, *path.parents) if at in self._access), Access.READ)
+        return next((self._access[at] for at in lineage(path) if at in self._access), Access.READ)
 
     def is_writable(self, path: Path) -> bool:
         """True if the command can change the host's `path`."""
@@ -94,7 +95,7 @@ class Layout:
                     and self.is_writable(target)
                     and placeholders.hold(target, filler)
                 ):
-                    self._access[target] = Access.COPY if path in copied and target.is_file() else Access.READ
+                    self._access[target] = _protection(target, placeholders, copy=path in copied)
         for path in map(real, autorun.scratch_folders(self.home)):
             if self.is_writable(path):
                 with suppress(OSError):
@@ -148,8 +149,7 @@ class Layout:
 
     def _is_emptied(self, path: Path) -> bool:
         """True for what lies in a new folder, but not for such a folder or one above it."""
-        new = (folder for folder, access in self._access.items() if access is Access.NEW)
-        return self.access(path) is Access.NEW and not any(folder.is_relative_to(path) for folder in new)
+        return self.access(path) is Access.NEW and not any(path in lineage(folder) for folder in self._new)
 
     def _is_a_tools_folder(self, path: Path) -> bool:
         """Such as ~/.cache/pip, which nobody opens as a project."""
@@ -173,6 +173,12 @@ def matches(names: Iterable[str]) -> Iterator[Path]:
                 yield from base.glob(str(path.relative_to(base)))
             except ValueError as error:
                 raise ExitgateError(f"cannot hide {name!r}: {error}") from None
+
+
+def _protection(path: Path, placeholders: Placeholders, *, copy: bool) -> Access:
+    if path.is_file():
+        return Access.COPY if copy else Access.READ
+    return Access.IGNORED if placeholders.is_empty_folder(path) else Access.READ
 
 
 def _new_folders() -> set[Path]:

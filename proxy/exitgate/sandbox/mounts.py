@@ -53,7 +53,7 @@ def arrange(plan: Plan) -> None:
         _lay_out(plan.layout, writable)
     _replace_files(plan.replaced)
     _protect([*read_only, Path("/sys")])
-    for path in hidden:
+    for path in filter(os.path.exists, hidden):
         with suppress(*_OUT_OF_REACH):
             _cover(path, blanks)
     if roots and "HOME" in plan.variables:
@@ -99,20 +99,21 @@ def _reopen_input() -> None:
 def _lay_out(layout: Sequence[Mount], writable: dict[Path, int]) -> None:
     system = _fresh_folder()
     bind(ROOT, system)
+    ignored = _fresh_folder()
+    (ignored / ".gitignore").write_text("*\n")
+    make_read_only(ignored)
     for path, access in layout:
         original = system / path.relative_to(ROOT)
         if not os.path.lexists(path):  # It is in a new folder.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if access is Access.LINK:
-                path.symlink_to(original.readlink())
-            else:
-                (path.mkdir if original.is_dir() else path.touch)()
+            _make_like(original, path)
         if access is Access.WRITE:
             kernel.attach_tree(tree := writable.pop(path), path)
             os.close(tree)
         elif access in (Access.READ, Access.COPY):
             with _opened(original) as source:
                 bind(PROC / f"self/fd/{source}", path)
+        elif access is Access.IGNORED:
+            bind(ignored, path)
         elif access is not Access.LINK:
             mode = stat.S_IMODE(original.stat().st_mode) | stat.S_IRWXU
             mount("tmpfs", path, kernel.MS_NOSUID | kernel.MS_NODEV, "tmpfs", f"mode={mode:o}")
@@ -259,12 +260,18 @@ def _replace_dev(terminal: int | None) -> None:
 
 
 def _carry_over(path: Path, place: Path) -> None:
+    _make_like(path, place)
+    if not path.is_symlink():
+        bind(path, place)
+
+
+def _make_like(path: Path, place: Path) -> None:
+    """Make the same link, or an empty file or folder to mount on."""
     place.parent.mkdir(parents=True, exist_ok=True)
     if path.is_symlink():
         place.symlink_to(path.readlink())
-        return
-    (place.mkdir if path.is_dir() else place.touch)()
-    bind(path, place)
+    else:
+        (place.mkdir if path.is_dir() else place.touch)()
 
 
 def _replace_proc() -> None:

@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 MAX_LINKS = 40
@@ -29,15 +30,24 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+_as_path = lru_cache(maxsize=4096)(Path)
+
+
+@lru_cache(maxsize=4096)
+def lineage(path: Path) -> tuple[Path, ...]:
+    """Return `path` and the folders above it. `Path.parents` would make and hash each of them anew."""
+    return path, *map(_as_path, map(str, path.parents))
+
+
 def steps_to(path: Path) -> Iterator[Path]:
     """Yield every folder, link and file that the kernel passes through to open `path`."""
-    here, ahead, links = Path("/"), list(path.absolute().parts), 0
+    here, ahead, links = "/", list(path.absolute().parts), 0
     while ahead and links <= MAX_LINKS:
-        step = Path(os.path.normpath(here / ahead.pop(0)))
-        if step != step.parent:
-            yield step
+        step = os.path.normpath(os.path.join(here, ahead.pop(0)))  # noqa: PTH118 (this is far quicker)
+        if step.strip("/"):
+            yield _as_path(step)
         try:
-            ahead[:0] = step.readlink().parts
+            ahead[:0] = Path(os.readlink(step)).parts  # noqa: PTH115
             links += 1
         except OSError:
             here = step

@@ -5,7 +5,7 @@ keeps a shared lock, and the last one to leave removes it. The sticky bit marks 
 made, which lets a later run clear up after one that was killed.
 """
 
-# ruff: noqa: PTH110 (Path raises on a closed folder or an unknown user)
+# ruff: noqa: PTH110, PTH114 (Path raises on a closed folder or an unknown user)
 import fcntl
 import os
 import resource
@@ -32,7 +32,7 @@ class Placeholders:
 
     def hold(self, path: Path, filler: Filler) -> bool:
         """Return whether `path` exists now. It is made if it is needed and the command could make it."""
-        if filler is Absent.LEAVE:
+        if filler is Absent.LEAVE or os.path.islink(path):  # A real path ends in a link only in a loop.
             return os.path.exists(path)
         try:
             while not self._try_to_hold(path, filler):
@@ -46,6 +46,9 @@ class Placeholders:
                 ) from None
             return os.path.exists(path)
         return True
+
+    def is_empty_folder(self, path: Path) -> bool:
+        return path in self._held and path.is_dir() and not any(path.iterdir())
 
     def close(self) -> None:
         """Call this once nothing runs in the sandbox. What the user has put in a placeholder stays."""

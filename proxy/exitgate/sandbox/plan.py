@@ -28,6 +28,7 @@ class Listed(NamedTuple):
 class Access(Enum):
     NEW = "a new folder, which is gone when the run ends"
     EMPTY = "a new folder that takes no files, since they would be lost unnoticed"
+    IGNORED = "a read-only folder that `git clean` and `git stash` do not try to remove"
     READ = "the host's file or folder, read-only"
     WRITE = "the host's file or folder"
     COPY = "a copy of the host's file, whose changes are gone when the run ends"

@@ -25,8 +25,10 @@ MANAGED = (
 """Where version managers keep what their shims and a project's virtual environment point to."""
 
 BESIDE_PROGRAMS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
-IN_OWN_PREFIX = ("share", "ssl", "conf", "versions", "pkg/tool", "pkg/include", "go.env")
+IN_OWN_PREFIX = ("share", "versions", "version", "boot", "conf/logging")
 """Not taken from ~/.local, whose `share` holds every program's data."""
+BY_MARKER = {"go.env": ("go.env", "src", "pkg"), "release": ("conf",), "conda-meta": ("ssl",)}
+"""Folders of Go, a JDK and conda. Elsewhere these names could hold keys or the user's work."""
 
 CREDENTIALS = (
     ".nvm/.npmrc",
@@ -80,8 +82,9 @@ class Toolchains:
         if folder.name in ("bin", "shims") and self._emptied(prefix):
             for name in (*BESIDE_PROGRAMS, *(IN_OWN_PREFIX if prefix.name != ".local" else ())):
                 self._add(prefix / name)
-            if (prefix / "go.env").exists():  # Go's own source, unlike ~/go/src.
-                self._add(prefix / "src")
+            for marker, names in BY_MARKER.items():
+                for name in names if os.path.exists(prefix / marker) else ():
+                    self._add(prefix / name)
         if self._emptied(folder) or folder == Path("/usr/local/bin"):
             with suppress(OSError), os.scandir(folder) as entries:
                 for link in [Path(entry) for entry in entries if entry.is_symlink()]:
