@@ -4,10 +4,12 @@ The gate writes the whole response. Of the origin's, it repeats the status, a Lo
 """
 
 import re
+from urllib.parse import parse_qsl
 
 from exitgate.audit.entry import Entry
 from exitgate.brief.fence import fenced, plain_url
 from exitgate.brief.model import BriefInput
+from exitgate.brief.selection import MAX_FIND_LENGTH
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.redirects import resolve_location
 from exitgate.store.errors import QueueFull
@@ -19,6 +21,7 @@ from exitgate_addons.redirects import is_redirect
 from exitgate_addons.responses import own_response
 
 WORKER_SECONDS = 60
+PART = b"x-exitgate-part"
 
 _TYPES = {"text": b"text/markdown; charset=utf-8", "json": b"application/json"}
 # With these statuses, a client would not take the body for the whole page.
@@ -31,7 +34,8 @@ def ask_for_page(decision: Decision, head: RequestHead) -> RequestHead:
         message = f"WebSockets are not allowed for {decision.request.target.host}."
         raise Refusal(Code.PROTOCOL_NOT_ALLOWED, message)
     validators = (b"if-none-match", b"if-modified-since") if head.method in (b"GET", b"HEAD") else ()
-    headers = head.headers.without({b"range", b"if-range", *validators})
+    _part_asked(decision)  # A mistake in it is refused before the origin is asked.
+    headers = head.headers.without({b"range", b"if-range", PART, *validators})
     if _prefers_json(headers.text(b"accept")):
         headers = headers.setting((b"Accept", b"*/*"))  # That wish was for the gate, not for the origin.
     return head._replace(headers=headers.setting((b"Accept-Encoding", b"gzip, deflate, br, zstd")))
@@ -69,6 +73,7 @@ class Delivery:
 
     async def _converted(self, entry: Entry, decision: Decision, raw: Response) -> BriefInput:
         with self._pages.copying(entry, decision, raw) as copy:
+            copy.part = _part_asked(decision)
             while raw.body and (data := await anext(raw.body, None)) is not None:
                 if not self._pages.add(copy, data):
                     break
@@ -83,6 +88,25 @@ class Delivery:
         if stored is None or stored.json is None:
             raise Refusal(Code.TIMEOUT, f"No worker converted the page within {WORKER_SECONDS}s.")
         return BriefInput.model_validate_json(stored.json)
+
+
+def _part_asked(decision: Decision) -> dict[str, int | str]:
+    """Read `X-Exitgate-Part: offset=N&find=TEXT&fragment=NAME`, in which each is optional."""
+    part: dict[str, int | str] = {}
+    for name, value in parse_qsl(decision.head.headers.text(PART).encode(errors="replace").decode()):
+        if name == "offset" and re.fullmatch("[0-9]{1,10}", value):
+            part[name] = int(value)
+        elif (
+            len(value) <= {"find": MAX_FIND_LENGTH, "fragment": MAX_URL_LENGTH}.get(name, -1)
+            and value.strip()
+        ):
+            part[name] = value
+        else:
+            message = (
+                f"X-Exitgate-Part takes offset, fragment, and find of up to {MAX_FIND_LENGTH} characters."
+            )
+            raise Refusal(Code.MALFORMED_REQUEST, message)
+    return part
 
 
 def _written(brief: BriefInput, form: str) -> str:

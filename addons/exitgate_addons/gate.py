@@ -10,7 +10,10 @@ from exitgate.launch.messages import Rulebook
 from exitgate.net.own import OwnAddresses
 from exitgate.net.resolver import Resolver
 from exitgate.store import open_approvals, open_captures, open_ledger, open_reads
+from exitgate.store.errors import failure_observers
 from exitgate_addons.plan import Plans
+
+failure_observers.append(metrics.STORE_ERRORS.inc)
 
 
 class Gate:

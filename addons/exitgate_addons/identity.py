@@ -23,7 +23,7 @@ class Identity:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._revoked: frozenset[str] = frozenset()
-        self._read_at = self._tried_at = -float("inf")
+        self._read_at = self._tried_at = self._tried_at_wall_time = -float("inf")
         self._reading = asyncio.Lock()
         self._seen: set[str] = set()
         self._recorded: frozenset[str] = frozenset()
@@ -72,14 +72,18 @@ class Identity:
     async def refresh(self) -> None:
         """Read the revocations, unless that was done a moment ago."""
         arrived = time.monotonic()
-        if arrived - self._tried_at < grants.REVOCATION_DELAY:
+        if self._is_fresh(arrived):
             return
         async with self._reading:
-            if arrived - self._tried_at >= grants.REVOCATION_DELAY:
-                started = time.monotonic()
+            if not self._is_fresh(arrived):
+                started, wall_time = time.monotonic(), time.time()
                 with contextlib.suppress(StoreUnavailable):
                     self._revoked, self._read_at = await self._gate.ledger.revoked(), started
-                self._tried_at = started
+                self._tried_at, self._tried_at_wall_time = started, wall_time
+
+    def _is_fresh(self, arrived: float) -> bool:
+        """A list that was read before the clock was set back lacks the revocations that then seemed over."""
+        return arrived - self._tried_at < grants.REVOCATION_DELAY and time.time() >= self._tried_at_wall_time
 
     async def record_revocations(self) -> None:
         """Whoever revokes may hold no key to the log, so one of the gates writes it down."""

@@ -1,6 +1,7 @@
 """Copies responses to the worker's queue. The gate moves a page's bytes and never looks into them."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,8 @@ MAX_COPYING_BYTES = 256 << 20
 """In one process. As in the queue, a client may hold no more of it than stays free."""
 MAX_URL_LENGTH = 2048
 
+_PAGING_LINK = re.compile(r'rel\s*=\s*(?:"[^"]{0,100})?\b(?:next|prev|first|last)', re.IGNORECASE)
+
 logger = logging.getLogger(__name__)
 
 
@@ -37,6 +40,8 @@ class Copy:
     body: bytearray = field(default_factory=bytearray)
     truncated: bool = False
     crowded_out: bool = False
+    part: dict[str, int | str] = field(default_factory=dict)
+    """Which part of the page the client asked for."""
 
 
 class Pages:
@@ -97,6 +102,8 @@ def _limit(response: Response) -> int:
 
 def _capture(copy: Copy, urgent: bool) -> Capture:
     entry, decision, headers = copy.entry, copy.decision, copy.response.headers
+    link = headers.text(b"link")
+    onward = {"link": link if _PAGING_LINK.search(link) else "", "refresh": headers.text(b"refresh")}
     return Capture(
         id=entry.id,
         client=decision.client.name,
@@ -110,4 +117,5 @@ def _capture(copy: Copy, urgent: bool) -> Capture:
         truncated=copy.truncated,
         quarantine=decision.allow.rule.quarantine,
         urgent=urgent,
+        options=copy.part | {name: value for name, value in onward.items() if value and value.isascii()},
     )

@@ -11,7 +11,8 @@ from multiprocessing.connection import Connection
 from time import monotonic
 
 from exitgate.audit import metrics
-from exitgate.config.keys import read_ca
+from exitgate.config.chain import read_chain
+from exitgate.config.leaves import Leaves
 from exitgate.config.settings import Settings
 from exitgate.launch.messages import Event, Ready, Reloaded, Restarted, Rulebook, Start
 from exitgate.net.descriptors import share_of_descriptors
@@ -19,7 +20,7 @@ from exitgate_addons.dispatcher import TICK_SECONDS, Dispatcher
 from exitgate_addons.gate import Gate
 from exitgate_engine.origins import Outbound
 from exitgate_engine.server import Capacity, Server
-from exitgate_engine.tls import Leaves, OriginTls
+from exitgate_engine.tls import OriginTls
 
 RESERVED_DESCRIPTORS = 128
 
@@ -34,9 +35,9 @@ class GateProcess:
         outbound = Outbound(
             OriginTls(settings.upstream_ca), settings.upstream_proxy, share_of_descriptors(1024)
         )
-        ca, ca_key = read_ca(state)
-        metrics.CA_EXPIRY.set(ca.not_valid_after_utc.timestamp())
-        leaves = Leaves(ca, ca_key)
+        chain, ca_key = read_chain(state)
+        metrics.CA_EXPIRY.set(min(each.not_valid_after_utc for each in chain).timestamp())
+        leaves = Leaves(chain, ca_key)
         self._gate = Gate(settings, start.rulebook, start.listeners, state.ca_cert.read_bytes())
         self._dispatcher = Dispatcher(self._gate)
         self._server = Server(self._dispatcher.start, outbound, leaves, capacity)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from exitgate.audit import metrics
+from exitgate.config.leaves import Leaves
 from exitgate.policy.addresses import Address, unmapped
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.names import Host
@@ -20,7 +21,7 @@ from exitgate_engine.http1_clients import Http1Client
 from exitgate_engine.http2_clients import Http2Client
 from exitgate_engine.origins import Origins, Outbound
 from exitgate_engine.session import Count, Session
-from exitgate_engine.tls import Leaves, peek_server_names
+from exitgate_engine.tls import peek_server_names
 
 DRAIN_GRACE_SECONDS = 0.5
 _ACCESS_DENIED_ALERT = bytes.fromhex("15 0303 0002 02 31")  # RFC 8446, section 6

@@ -1,70 +1,18 @@
-"""TLS on both sides: leaves signed by the deployment's CA for clients, and verification for origins."""
+"""TLS with origins, and the names in a client's hello."""
 
-import contextlib
-import os
 import ssl
-import tempfile
-from collections import OrderedDict
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from time import time
 
-from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ec
 from mitmproxy.proxy.layers.tls import parse_client_hello
 
-from exitgate.config.certificates import CaKey, issue_leaf, pem
-from exitgate.config.keys import private_pem
 from exitgate.config.trust import system_roots
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.names import Host
 from exitgate_addons.driver import ClientLeft
 from exitgate_engine.connection import Connection
 
-CACHE_SIZE = 1024
-LEAF_RENEWAL_SECONDS = 86400
 MAX_HELLO_BYTES = 32 * 1024
-
-
-class Leaves:
-    """A TLS context for each inspected host. The leaves' key is this process's own, and never the CA's."""
-
-    def __init__(self, ca: x509.Certificate, ca_key: CaKey) -> None:
-        self._ca, self._ca_key = ca, ca_key
-        self._key = ec.generate_private_key(ec.SECP256R1())
-        self._contexts: OrderedDict[Host, tuple[float, ssl.SSLContext]] = OrderedDict()
-
-    def context(self, host: Host) -> ssl.SSLContext:
-        renew_at, context = self._contexts.pop(host, (0, None))
-        if context is None or renew_at < time():
-            renew_at, context = time() + LEAF_RENEWAL_SECONDS, self._new_context(host)
-        self._contexts[host] = renew_at, context
-        if len(self._contexts) > CACHE_SIZE:
-            self._contexts.popitem(last=False)
-        return context
-
-    def _new_context(self, host: Host) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.options |= ssl.OP_NO_RENEGOTIATION
-        context.num_tickets = 1
-        context.set_alpn_protocols(["h2", "http/1.1"])
-        chain = pem(issue_leaf(self._ca, self._ca_key, self._key.public_key(), [host.address or host.name]))
-        if self._ca.issuer != self._ca.subject:
-            chain += pem(self._ca)  # An intermediate of the operator's own hierarchy.
-        with _as_file(private_pem(self._key) + chain) as path:
-            context.load_cert_chain(path)
-        return context
-
-
-@contextlib.contextmanager
-def _as_file(data: bytes) -> Iterator[str]:
-    """The ssl module loads keys only from files. Where it can be, this one is never on a disk."""
-    in_memory = hasattr(os, "memfd_create")
-    with os.fdopen(os.memfd_create("leaf"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
-        file.write(data)
-        file.flush()
-        yield f"/proc/self/fd/{file.fileno()}" if in_memory else str(file.name)
 
 
 class OriginTls:

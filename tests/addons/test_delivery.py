@@ -177,3 +177,23 @@ def test_without_a_worker_or_over_a_websocket_there_is_no_page(serve, origin, mo
     upgrade = client.get(origin.url("ok.test"), headers={"Connection": "Upgrade", "Upgrade": "websocket"})
     assert (upgrade.json()["code"], origin.requests) == ("PROTOCOL_NOT_ALLOWED", [])
     assert client.get(origin.url("ok.test")).json()["code"] == "TIMEOUT"
+
+
+def test_any_part_of_a_long_page_can_be_asked_for(shared, ask):
+    long = Reply(
+        "".join(f"<p id=p{n}>Paragraph {n}. {'Words. ' * 30}" for n in range(600)).encode(), headers=HTML
+    )
+    first = ask(long).text
+    offset = re.search(r"nextOffset: (\d+)", first)[1]
+    rest = ask(long, headers={"X-Exitgate-Part": f"offset={offset}"}).text
+    assert re.findall(r"Paragraph (\d+)", first + rest) == list(map(str, range(600)))
+    assert "x-exitgate-part" not in shared.origin.requests[-1].headers
+    assert "Paragraph 598." not in ask(long, headers={"X-Exitgate-Part": "fragment=p599"}).text
+    assert "Paragraph 590." in ask(long, headers={"X-Exitgate-Part": "find=paragraph+590"}).text
+    for bad in ("offset=-1", "quarantine=flag", "find=" + "a" * 201):
+        assert ask(long, headers={"X-Exitgate-Part": bad}).json()["code"] == "MALFORMED_REQUEST"
+
+
+def test_an_api_s_next_page_comes_inside_the_fence(ask):
+    response = ask(Reply(b"[1]", headers={"Content-Type": "application/json", "Link": '</more>; rel="next"'}))
+    assert re.search(r"BEGIN UNTRUSTED.*https://ok.test:\d+/more.*END UNTRUSTED", response.text, re.DOTALL)

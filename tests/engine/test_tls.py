@@ -1,11 +1,5 @@
-import time
-
 from cryptography import x509
 
-from exitgate.config.keys import initialise, read_ca
-from exitgate.config.state import State
-from exitgate.policy.names import parse_host
-from exitgate_engine import tls
 from tests.support import raw
 from tests.support.gate import local
 
@@ -19,13 +13,3 @@ def test_a_leaf_is_strictly_valid_and_has_a_key_of_its_own(serve, tls_origin):
         leaf = x509.load_der_x509_certificate(raw.connect_tls(gate, host, tls_origin.port).getpeercert(True))
         leaf.verify_directly_issued_by(ca)
         assert leaf.public_key() != ca.public_key()
-
-
-def test_leaves_are_kept_but_not_past_their_renewal(tmp_path, monkeypatch):
-    initialise(State(tmp_path))
-    leaves, host = tls.Leaves(*read_ca(State(tmp_path))), parse_host("ok.test")
-    first = leaves.context(host)
-
-    assert leaves.context(host) is first
-    monkeypatch.setattr(tls, "time", lambda: time.time() + 2 * 86400)
-    assert leaves.context(host) is not first

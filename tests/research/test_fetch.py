@@ -131,6 +131,17 @@ def test_a_deliver_rule_gives_the_gate_s_brief_input_in_one_request(world):
     assert sorted(world.delivering.paths) == ["/", "/old", "/order"]
 
 
+def test_parts_of_a_page_can_be_had_under_a_deliver_rule_and_no_origin_learns_which(world):
+    for origin, host in ((world.delivering, "deliver.test"), (world.site, "ok.test")):
+        origin.routes["/"] = page("".join(f"<p id=p{n}>Paragraph {n}. {PROSE}</p>" for n in range(30)))
+        [last], [found] = (
+            world.research.fetch(origin.url(host, "/#p29")),
+            world.research.fetch(origin.url(host), find="graph 7."),
+        )
+        assert (last.body, found.has("MATCHES")) == (f"Paragraph 29. {PROSE}", True)
+        assert not any("x-exitgate-part" in seen.headers for seen in origin.requests)
+
+
 @pytest.mark.parametrize("host", ["tunnel.test", "tls.ok.test"])
 def test_an_origin_cannot_pose_as_the_gate_to_skip_the_converter(world, host):
     forged = {"v": 1, "id": "forged", "outcome": "kept", "body": ORDER}

@@ -7,24 +7,32 @@ import pytest
 
 
 class Clock:
-    """Steps `time.time` in this process, and the clock of each program that was started with `variables`."""
+    """Steps the clock of programs that were started with `variables`, and with `monkeypatch` this one's."""
 
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder, monkeypatch=None):
         self._file = folder / "clock"
         self._offset = 0
         self.step(0)
-        real = time.time
-        monkeypatch.setattr(time, "time", lambda: real() + self._offset)
+        if monkeypatch:
+            real = time.time
+            monkeypatch.setattr(time, "time", lambda: real() + self._offset)
 
     @property
     def variables(self):
         libraries = list(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"))
-        return {
+        variables = {
             "LD_PRELOAD": str(libraries[0]) if libraries else pytest.skip("libfaketime is not installed"),
             "FAKETIME_TIMESTAMP_FILE": str(self._file),
             "FAKETIME_NO_CACHE": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
         }
+        # A gate hands its processes few variables, so each of them starts itself again with these.
+        (self._file.parent / "sitecustomize.py").write_text(
+            "import os, sys\n"
+            "if 'LD_PRELOAD' not in os.environ:\n"
+            f"    os.execve(sys.executable, sys.orig_argv, os.environ | {variables!r})\n"
+        )
+        return variables | {"PYTHONPATH": str(self._file.parent)}
 
     def step(self, seconds):
         self._offset += seconds

@@ -145,6 +145,7 @@ def _convert(converter: Converter, claim: Claim) -> BriefInput:
             fetched_at=capture.fetched_at,
             truncated=capture.truncated,
             quarantine=capture.quarantine,
+            **capture.options,  # type: ignore[arg-type]
         )
 
 

@@ -25,16 +25,18 @@ def bundle(ca_pem: bytes) -> bytes:
     return system_roots() + b"\n" + ca_pem
 
 
-def java_trust_store(pem: bytes) -> bytes:
-    entries = []
+def certificates_in(pem: bytes) -> list[x509.Certificate]:
+    """Each certificate that can be read."""
+    found = []
     with warnings.catch_warnings(action="ignore"):  # A few old roots bend RFC 5280.
-        for index, block in enumerate(
-            re.findall(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----", pem)
-        ):
+        for block in re.findall(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----", pem):
             with contextlib.suppress(ValueError):
-                entries.append(
-                    pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(block), b"root-%d" % index)
-                )
+                found.append(x509.load_pem_x509_certificate(block))
+    return found
+
+
+def java_trust_store(pem: bytes) -> bytes:
+    entries = [pkcs12.PKCS12Certificate(each, b"root-%d" % n) for n, each in enumerate(certificates_in(pem))]
     return pkcs12.serialize_java_truststore(
         entries, serialization.BestAvailableEncryption(TRUST_STORE_PASSWORD.encode())
     )

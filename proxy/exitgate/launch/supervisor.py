@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from typing import Self
 
-from exitgate.config.keys import initialise, read_ca
+from exitgate.config.chain import check_chain
+from exitgate.config.keys import initialise
 from exitgate.config.settings import Endpoint, Settings
 from exitgate.errors import ExitgateError
 from exitgate.launch import metric_files
@@ -46,7 +47,7 @@ class Supervisor:
         _check(settings)
         self.settings = settings
         self.made_ca = initialise(settings.state)
-        read_ca(settings.state)
+        check_chain(settings.state)
         self.watch = RulebookWatch(settings)
         self._rulebook = self.watch.load()
         self._frozen = frozen

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
+from urllib.parse import urlencode
 
 from pydantic import ValidationError
 
@@ -168,6 +169,8 @@ class Web:
 
     async def _convert(self, url: str, response: Response, wanted: Wanted) -> BriefInput:
         if response.delivery:
+            if part := {name: value for name, value in wanted._asdict().items() if value}:
+                response = await self._deliver_part(response.target, part)
             source = {"url": well_formed(url), "final_url": response.target.url}
             return delivered(response).model_copy(update=source)
         return await asyncio.to_thread(
@@ -187,6 +190,14 @@ class Web:
             refresh=well_formed(response.header("refresh")),
             **wanted._asdict(),
         )
+
+    async def _deliver_part(self, target: Target, part: dict[str, int | str]) -> Response:
+        """Ask again, now that it is known that the gate will take the header and no origin will see it."""
+        headers, limits = _HEADERS | {"X-Exitgate-Part": urlencode(part)}, self.limits
+        response = await self.client.send(target, headers, max_bytes=limits.max_bytes, timeout=limits.timeout)
+        if not response.delivery:
+            raise Failure("failed", "BAD_DELIVERY", "The page is no longer delivered.", response.status)
+        return response
 
     def failed(self, url: str, failure: Failure) -> BriefInput:
         """Tell the user why, and return the result that stands for the page."""

@@ -5,7 +5,7 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Literal, Self
 
@@ -31,11 +31,15 @@ class Capture:
     truncated: bool = False
     quarantine: Literal["withhold", "flag"] = "withhold"
     urgent: bool = False
+    options: dict[str, int | str] = field(default_factory=dict)
+    """Further keywords for the conversion, such as the part of the page to give."""
 
     def head(self) -> str:
         """Return all but the body, as JSON."""
         fields = asdict(self) | {"fetched_at": self.fetched_at.isoformat()}
         del fields["body"]
+        if not self.options:  # So a head that was stored without them keeps its size.
+            del fields["options"]
         return json.dumps(fields)
 
     @classmethod

@@ -1,5 +1,6 @@
 """The ledger in Valkey. Every key starts with `PREFIX`, which the workers' user cannot touch."""
 
+import time
 from collections.abc import Sequence
 
 from exitgate.store.hops import MAX_HOPS, hop_key, pack, unpack
@@ -80,8 +81,6 @@ redis.call('ZPOPMIN', KEYS[1], #surplus)
 redis.call('ZADD', KEYS[1], 'GT', ARGV[2], ARGV[1])
 """)
 
-LIST_REVOKED = Script("return redis.call('ZRANGEBYSCORE', KEYS[1], now() / 1000, '+inf')")
-
 
 class ValkeyLedger(Leasing):
     def __init__(self, server: Server) -> None:
@@ -109,7 +108,9 @@ class ValkeyLedger(Leasing):
         await self._link.run(REVOKE, [REVOKED], grant, until, EXPIRED_REVOCATIONS)
 
     async def revoked(self) -> frozenset[str]:
-        return frozenset(grant.decode() for grant in await self._link.run(LIST_REVOKED, [REVOKED]))
+        # By this process's clock, which also says whether a grant has expired.
+        grants = await self._link.call("ZRANGEBYSCORE", REVOKED, time.time(), "+inf")
+        return frozenset(grant.decode() for grant in grants)
 
     async def first(self, key: str, ttl: float) -> bool:
         return bool(await self._link.call("SET", f"{PREFIX}first:{key}", 1, "NX", "PX", milliseconds(ttl)))
