@@ -43,6 +43,7 @@ _NOTABLE_TAGS = frozenset({"a", *CODE, *PREFORMATTED, *_EFFECTS})
 @dataclass(slots=True)
 class View:
     document: Document
+    styles: Styles
     blocks: list[Block] = field(default_factory=list)
     anchors: dict[Element, list[str]] = field(default_factory=dict)
     """Each link that can be seen, with the pieces of its text."""
@@ -58,6 +59,14 @@ class View:
     """The closed panels that were read because one of those opens them."""
     unveiled: bool = False
     """Whether the page was blank until its root was shown."""
+
+    def is_shown(self, element: Element) -> bool:
+        """Whether a box is on the screen, even one with no text."""
+        style = self.styles.initial
+        for inner in reversed(list(element.lineage())):
+            if (style := self.styles.of(inner, style)).removed:
+                return False
+        return style.visible
 
 
 class _Context(NamedTuple):
@@ -113,7 +122,7 @@ class _Viewer:
         self.labels = labels
         """The words on each control that has been seen."""
         self._document = document
-        self._view = View(document)
+        self._view = View(document, styles)
         self._styles = styles
         self._not_prose = not_prose
         self._computed: dict[Element, Style] = {}

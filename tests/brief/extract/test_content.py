@@ -79,6 +79,37 @@ def test_text_under_a_heading_like_that_of_suggestions_stays():
     assert "8 GB" in body("<h1>Ferries</h1><h2>Recommended</h2><ul><li>8 GB of memory<li>Four cores</ul>")
 
 
+def test_a_product_keeps_its_name_and_price_and_not_the_products_beside_it():
+    cards = "".join(f"<div><a href=/{n}>Mooring rope {n}</a><p>$9</p></div>" for n in range(6))
+    product = "<meta property=og:type content=product><main><div><h1>Ferries</h1><p>$20</p>"
+    for count in (1, 8):
+        text = body(f"{product}<div>{paragraphs('ferry', count)}</div></div><div>{cards}</div></main>")
+        assert text.startswith("# Ferries\n\n$20\n\nThe ferry")
+        assert "rope" not in text
+
+
+def test_a_card_that_is_sent_twice_is_read_once():
+    card = "<div><h3><a href=/{0}>Mooring rope of {0} metres</a></h3><p>In stock</p><p>$9</p></div>"
+    text = body("".join(card.format(number) * 2 for number in range(5)))
+    assert text.count("Mooring") == text.count("In stock") == text.count("$9") == 5
+
+
+def test_a_reply_does_not_repeat_what_it_quotes():
+    posts = f"<p>It sails at nine. Is that so?</p><blockquote>Is that so?</blockquote>{paragraphs('reply')}"
+    text = body(f"<div itemtype=https://schema.org/QAPage>{posts}<blockquote>Nine sharp.</blockquote></div>")
+    assert text.count("Is that so?") == text.count("> Nine sharp.") == 1
+
+
+def test_a_box_that_asks_for_an_email_address_is_furniture():
+    cards = "".join(f"<h3><a href=/{n}>Rope {n}</a></h3><p>$9</p>" for n in range(40))
+    text = body(f"<h1>Ferries</h1>{cards}<div><h3>Stay in touch</h3><input type=email></div>{cards}")
+    assert "touch" not in text
+
+
+def test_a_generated_id_names_nothing():
+    assert "tram" in body(f"{paragraphs('ferry', 3)}<div id=block-79ad38f0>{paragraphs('tram', 1)}</div>")
+
+
 def test_noscript_is_read_only_when_the_page_has_little_else():
     fallback = f"<noscript>{paragraphs('reply')}<p hidden>quince</p></noscript><script></script>"
     brief = html(f"<div id=app></div>{fallback}")

@@ -3,6 +3,7 @@ import pytest
 from tests.support.pages import FOOTER, MENU, findings, html, paragraphs
 
 SCRIPT = "<script src=/app.js></script>"
+INTRODUCTION = f"{MENU}<h1>Ferries</h1>{paragraphs('ferry', 1)}"
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,15 @@ SCRIPT = "<script src=/app.js></script>"
         f"{MENU}<main><h1>Ferries</h1><div id=app></div></main>{FOOTER}{SCRIPT}",
         f"{MENU}<main style='opacity:0'>{paragraphs('ferry')}</main>{FOOTER}{SCRIPT}",
         f"<h1>{{{{ ferry.name }}}}</h1>{SCRIPT}",
+        f"<p>Fetching the timetable…</p>{SCRIPT}",
+        f"{INTRODUCTION}<div class='h-4 animate-pulse'></div>{SCRIPT}",
+        f"{INTRODUCTION}<div aria-busy=true></div>{SCRIPT}",
+        f"{INTRODUCTION}<div role=progressbar><svg></svg></div>{SCRIPT}",
+        f"{INTRODUCTION}<astro-island client=only></astro-island>{SCRIPT}",
+        f"{INTRODUCTION}<div id=app></div>{SCRIPT}",
+        f"{'<p><a href=/a>Tides</a></p>' * 20}<p>We use cookies here.</p><p>© The trust.</p>{SCRIPT}",
+        f"{MENU}<main></main><div>{paragraphs('charity')}</div>{SCRIPT}",
+        f"{MENU}<div id=root></div><footer>{paragraphs('charity', 50)}</footer>{SCRIPT}",
     ],
 )
 def test_shells(markup):
@@ -47,6 +57,15 @@ def test_shells(markup):
         f"<nav hidden>{paragraphs('menu')}</nav><p>No ferry today.</p>{SCRIPT}",
         f"<p>No ferry today.</p><div hidden>{paragraphs('ferry')}</div>",
         f"<img src=chart.png>{SCRIPT}",
+        INTRODUCTION + SCRIPT,
+        f"<div class=loader></div>{INTRODUCTION}{SCRIPT}",
+        f"{INTRODUCTION}<div class=spinner hidden></div>{SCRIPT}",
+        f"{INTRODUCTION}<form><button>Send<i class=spinner></i></button></form>{SCRIPT}",
+        f"{INTRODUCTION}<div role=progressbar aria-valuenow=40></div>{SCRIPT}",
+        f"{INTRODUCTION}<div id=modal-root></div>{SCRIPT}",
+        f"{INTRODUCTION}{paragraphs('ferry', 3)}<div class=skeleton></div>{SCRIPT}",
+        f"{MENU}<h2>Sign in</h2><form><label>Email<input></label><button>Go</button></form>{FOOTER}{SCRIPT}",
+        f"{MENU}<main><img src=chart.png></main><h1>Tides</h1><p>At noon.</p>{SCRIPT}",
         f"<h1>Index</h1>{'<p><a href=/a>Tides</a></p>' * 20}{SCRIPT}",
         f"<noscript>Please enable JavaScript.</noscript><div id=app></div>{paragraphs('ferry')}{SCRIPT}",
         f"<p>Browsers let you enable JavaScript for one site only.</p>{paragraphs('ferry', 2)}{SCRIPT}",

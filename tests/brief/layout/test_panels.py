@@ -42,6 +42,7 @@ def test_each_panel_stands_under_its_label(markup):
         "<h3><button aria-expanded=false aria-controls=a>Dogs?</button></h3><div id=a hidden>{}</div>",
         "<h3><button aria-expanded=false>Dogs?</button></h3>"
         "<div role=region style='height:0;overflow:hidden'>{}</div>",
+        "<h3 class=faq-title tabindex=0>Dogs?</h3><div class=faq-answer hidden>{}</div>",
         "<h3><a data-toggle=collapse href=#a>Dogs?</a></h3><div id=a style=visibility:hidden>{}</div>",
     ],
 )

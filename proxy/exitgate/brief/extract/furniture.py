@@ -128,3 +128,7 @@ def _by_words(name: str) -> Role:
 
 def is_article_body(element: Element) -> bool:
     return element.get("itemprop") == "articleBody" or bool(_BODY.search(element.classes))
+
+
+def is_furniture(element: Element) -> bool:
+    return element.tag == "header" or (element.tag not in ("html", "body") and role_of(element) >= Role.ASIDE)

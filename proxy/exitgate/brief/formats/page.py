@@ -4,10 +4,12 @@ import re
 from html import unescape
 
 from exitgate.brief.dom import Document, parse_html, text_of
+from exitgate.brief.extract.awaited import awaited
 from exitgate.brief.extract.content import main_content
 from exitgate.brief.extract.furniture import Role
 from exitgate.brief.extract.outline import Outline
-from exitgate.brief.extract.shell import asks_for_scripts, awaited, is_shell, is_whole
+from exitgate.brief.extract.placeholders import asks_for_scripts
+from exitgate.brief.extract.shell import is_shell, is_whole
 from exitgate.brief.formats.navigation import blocks_before, refresh_of
 from exitgate.brief.formats.reading import Reading
 from exitgate.brief.formats.text import json_text
