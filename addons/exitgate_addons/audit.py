@@ -5,8 +5,13 @@ from http import HTTPMethod
 from time import monotonic
 
 from exitgate.audit import metrics
+from exitgate.audit.masking import clip
+from exitgate.audit.records import MAX_URL
 from exitgate.policy.addresses import spell
 from exitgate.policy.codes import Refusal
+from exitgate.policy.leaks.encoded import SPAN_BYTES
+from exitgate.policy.leaks.masking import masked_text
+from exitgate.policy.model import Policy
 from exitgate.policy.target import INTERNAL_HOST
 from exitgate_addons.exchange import Exchange
 from exitgate_addons.gate import Gate
@@ -22,10 +27,10 @@ class Audit:
         self._gate = gate
         self._flush_due = False
 
-    def begin(self, exchange: Exchange) -> None:
-        """Raises a Refusal unless the request is on the log."""
+    def begin(self, exchange: Exchange, body: bytes | None = None) -> None:
+        """Raises a Refusal unless the request is on the log, and with it any `body` to be kept."""
         self._describe(exchange)
-        self._gate.log.begin(exchange.entry)
+        self._gate.log.begin(exchange.entry, body)
 
     def note_decision(self, exchange: Exchange, decision: Decision) -> None:
         """The log names the policy and the rule under which the request left."""
@@ -66,6 +71,9 @@ class Audit:
         if client:
             entry.client, entry.profile = client.name, client.profile.name
         entry.client = entry.client or entry.source
+        if stream.head.has_body:
+            media_type = stream.head.headers.text(b"content-type").partition(";")[0].strip()
+            entry.body_type = self._masked(media_type[:MAX_URL]).lower() or None
         if method == b"CONNECT":
             opaque = decision.allow.rule if decision and not decision.inspects else None
             entry.kind = "connect" if opaque is None else "tcp" if opaque.tcp else "tunnel"
@@ -92,6 +100,13 @@ class Audit:
         entry.code, entry.rule, entry.status = refusal.code, refusal.rule or entry.rule, status
 
     def _masked(self, text: str) -> str:
-        for terms in self._gate.policy.all_terms:
-            text = terms.mask(text)
-        return text
+        return masked(self._gate.policy, text)
+
+
+def masked(policy: Policy, text: str) -> str:
+    """Return a client's text without the private terms and the credentials that the policy knows of."""
+    if policy.masks_credentials:
+        text = masked_text(clip(text, MAX_URL + SPAN_BYTES))
+    for terms in policy.all_terms:
+        text = terms.mask(text)
+    return text

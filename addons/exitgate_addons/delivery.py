@@ -14,6 +14,7 @@ from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.redirects import resolve_location
 from exitgate.store.errors import QueueFull
 from exitgate_addons.gate import Gate
+from exitgate_addons.links import Links
 from exitgate_addons.message import Field, RequestHead, Response, as_text
 from exitgate_addons.pages import MAX_URL_LENGTH, Pages, source_url
 from exitgate_addons.plan import Decision
@@ -42,9 +43,9 @@ def ask_for_page(decision: Decision, head: RequestHead) -> RequestHead:
 
 
 class Delivery:
-    def __init__(self, gate: Gate, pages: Pages) -> None:
+    def __init__(self, gate: Gate, pages: Pages, links: Links) -> None:
         self._captures = gate.captures
-        self._pages = pages
+        self._pages, self._links = pages, links
 
     async def deliver(self, entry: Entry, decision: Decision, raw: Response) -> Response:
         form = "json" if _prefers_json(decision.head.headers.text(b"accept")) else decision.allow.rule.deliver
@@ -55,7 +56,9 @@ class Delivery:
             fields.append((b"Location", _location(decision, raw).encode()))
         elif not bodiless:
             brief = await self._converted(entry, decision, raw)
-            content = _written(brief, form).encode()
+            content = _written(brief, form, with_links=decision.plan.gives_links).encode()
+            if decision.plan.gives_links:
+                await self._links.give_page(entry, decision, brief)
             fields.append((b"X-Exitgate-Render-Required", b"true" if brief.render_required else b"false"))
             if brief.code or brief.render_required:
                 entry.detail = brief.code or "renderRequired"
@@ -109,14 +112,14 @@ def _part_asked(decision: Decision) -> dict[str, int | str]:
     return part
 
 
-def _written(brief: BriefInput, form: str) -> str:
+def _written(brief: BriefInput, form: str, *, with_links: bool) -> str:
     if brief.outcome == "quarantined":
         raise Refusal(Code.QUARANTINED, "The page holds text that addresses a model, and is withheld.")
     if form == "json":
         return brief.model_dump_json() + "\n"
     if brief.outcome != "kept":
         raise Refusal(Code.UPSTREAM_FAILED, f"The response cannot be delivered as text ({brief.code}).")
-    return fenced(brief)
+    return fenced(brief, with_links=with_links)
 
 
 def _location(decision: Decision, raw: Response) -> str:

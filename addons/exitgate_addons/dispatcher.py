@@ -50,6 +50,12 @@ class Dispatcher:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._pipeline.approvals.watch())
             group.create_task(self._watch_grants())
+            group.create_task(self._watch_marks())
+
+    async def _watch_marks(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            await self._pipeline.marks.end_silent(self.open)
 
     async def _watch_grants(self) -> None:
         """Keep the revocations fresh, and end what an expired or revoked grant has open."""

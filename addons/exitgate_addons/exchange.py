@@ -14,6 +14,7 @@ from exitgate.policy.decide import Request
 from exitgate.policy.identity import Client
 from exitgate.policy.rules import Limits
 from exitgate.policy.units import format_duration, format_size
+from exitgate.store.reads import Mark
 from exitgate_addons.driver import ClientStream, Stream
 from exitgate_addons.plan import Decision, Guards
 from exitgate_addons.timing import Deadline
@@ -50,6 +51,8 @@ class Exchange:
     addresses: tuple[Address, ...] = ()
     """The vetted addresses, and once it is connected, the one that is in use."""
     connected = False
+    mark: Mark | None = None
+    """The client's untrusted read, if that was known before the exchange was admitted."""
 
     # Of a CONNECT.
     carries_tls = False

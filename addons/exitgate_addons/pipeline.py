@@ -22,17 +22,21 @@ from exitgate_addons import (
     budgets,
     capture,
     content,
+    credentials,
     delivery,
     destination,
     framing,
     internal,
     limits,
+    links,
     ranges,
+    recording,
     redirects,
     rules,
     scrubbing,
     secrets,
     terms,
+    untrusted,
 )
 from exitgate_addons.audit import Audit
 from exitgate_addons.driver import Carrier, OriginFailed, OriginStream
@@ -40,13 +44,11 @@ from exitgate_addons.exchange import Exchange, Metered
 from exitgate_addons.forwarding import Forwarder, pump
 from exitgate_addons.gate import Gate
 from exitgate_addons.identity import Identity
-from exitgate_addons.message import RequestHead, Response
+from exitgate_addons.message import Body, RequestHead, Response
 from exitgate_addons.pages import Pages
 from exitgate_addons.pinning import Pinning
 from exitgate_addons.plan import Decision, Guards
 from exitgate_addons.redirects import Arrival
-
-_NONE: Guards = frozenset()
 
 
 class Outgoing(NamedTuple):
@@ -63,11 +65,13 @@ class Pipeline:
         pages = Pages(gate)
         self.identity, self.audit = Identity(gate), Audit(gate)
         self.approvals = approvals.Approvals(gate)
+        self.marks = untrusted.Marks(gate.reads)
         self._gate, self._pages = gate, pages
+        self._links = links.Links(gate.reads)
         self._budgets = budgets.Budgets(gate)
-        self._delivery = delivery.Delivery(gate, pages)
+        self._delivery = delivery.Delivery(gate, pages, self._links)
         self._pinning = Pinning(gate)
-        self._redirects = redirects.Redirects(gate)
+        self._redirects = redirects.Redirects(gate, self._links)
 
     async def request(self, exchange: Exchange) -> None:
         stream = exchange.stream
@@ -76,25 +80,31 @@ class Pipeline:
         client = await self._identify(exchange)
         if request.target.host.name == INTERNAL_HOST:
             return self._respond(exchange, await internal.answer(self._gate, client, request))
+        if client.profile.follows_links:
+            request = await self._links.look_up(exchange.entry, client, request)
+            client = exchange.client or client  # A reload may have come meanwhile.
         decision = self._decide(exchange, client, request, head)
 
         body: AsyncIterable[bytes] | None = None
         if head.has_body:
             limits.check_declared(head.headers, exchange.up)
-            body = Metered(exchange, stream, exchange.up)
-            if decision.plan.terms and terms.wants_whole_body(exchange, head):
+            body = recording.Hashed(exchange)
+            if _wants_whole_body(exchange, decision):
                 body = await content.read_whole(exchange, body)
         decision = exchange.current()
         exchange.up.guards = decision.plan.upload_guards
         if decision.plan.terms:
             body = await self._search(exchange, decision, body)
+        if decision.plan.credentials:
+            body = await credentials.check(exchange.entry, decision, body)
         arrival = await self._redirects.arrival(decision)
-        if exchange.current().asks:
-            body = await self.approvals.wait(exchange, body)
+        if decision.plan.checks_mark or exchange.current().asks:
+            body = await self._consent(exchange, body)
         exchange.may_ask = False
         await self._charge(exchange)
+        copy = await recording.copy_of(decision, body) if decision.plan.records and body else None
         outgoing = self._prepare(exchange, arrival)
-        self.audit.begin(exchange)
+        self.audit.begin(exchange, copy)
 
         forwarder, retrying = Forwarder(exchange, body), False
         while True:
@@ -121,8 +131,8 @@ class Pipeline:
         framing.check_connect(stream.head)
         client = await self._identify(exchange)
         if request.target.host.name != INTERNAL_HOST:
-            if self._decide(exchange, client, request, stream.head).asks:
-                await self.approvals.wait(exchange)
+            if not self._decide(exchange, client, request, stream.head).inspects:
+                await self._consent(exchange, None)
             exchange.may_ask = False
             await self._charge(exchange)
         if exchange.decision is None or exchange.decision.inspects:
@@ -131,6 +141,9 @@ class Pipeline:
             return await carrier.inspect(exchange, request.target.host if exchange.carries_tls else None)
         self.audit.begin(exchange)
         with await self._pinning.dial(exchange) as origin:
+            exchange.down.guards = _guards(decision := exchange.current())
+            if decision.plan.marks:
+                await self.marks.mark(exchange)
             carrier = await self._accept(exchange, request, tunnel=True)
             exchange.sent = True
             return await carrier.relay(exchange, origin)
@@ -151,7 +164,7 @@ class Pipeline:
         for address in exchange.addresses:
             self._pinning.vet(decision, address)
         if exchange.charged:
-            self._budgets.charge_bytes(exchange, decision)
+            self._hook_meters(exchange, decision)
         if exchange.sent and exchange.up.guards is not None:
             secrets.check_still_due(decision, exchange.entry.secrets)
         for meter, needed in ((exchange.up, decision.plan.upload_guards), (exchange.down, _guards(decision))):
@@ -167,6 +180,8 @@ class Pipeline:
 
     def _decide(self, exchange: Exchange, client: Client, request: Request, head: RequestHead) -> Decision:
         verdict = rules.judge(client, request, head.headers)
+        if exchange.mark:
+            verdict = untrusted.judge(verdict, exchange.mark, client.profile.observe)
         allow = verdict.enforce()
         plan = self._gate.plans.of(client.profile, allow.rule)
         is_connect = request.method == "CONNECT"
@@ -192,18 +207,39 @@ class Pipeline:
             return body
         return body and terms.check_body(exchange, decision, aiter(body))
 
+    async def _consent(
+        self, exchange: Exchange, body: AsyncIterable[bytes] | None
+    ) -> AsyncIterable[bytes] | None:
+        """Decide again by what the client has read, and wait for a person if the decision is theirs."""
+        if exchange.current().plan.checks_mark and await self.marks.look_up(exchange):
+            before = exchange.current()
+            self._decide(exchange, before.client, before.request, before.head)
+        if exchange.current().asks:
+            body = await self.approvals.wait(exchange, body)
+            exchange.may_ask = False
+            await self.marks.look_again(exchange)
+        return body
+
     async def _charge(self, exchange: Exchange) -> None:
-        if budgets.applies(exchange.current()):
+        if applies := budgets.applies(exchange.current()):
             await self._budgets.charge(exchange, exchange.current())
-            self._budgets.charge_bytes(exchange, exchange.current())
+        if applies or exchange.current().plan.checks_mark:
+            self._hook_meters(exchange, exchange.current())
         exchange.charged = True
+
+    def _hook_meters(self, exchange: Exchange, decision: Decision) -> None:
+        self._budgets.charge_bytes(exchange, decision)
+        if decision.plan.checks_mark:
+            self.marks.watch(exchange)
 
     def _prepare(self, exchange: Exchange, arrival: Arrival | None) -> Outgoing:
         """Write the head that leaves, with its secrets last. It never waits, and can be done again."""
         decision = exchange.current()
         head, plan = decision.head, decision.plan
         added: list[str] = []
-        if plan.terms:
+        if decision.request.linked and links.is_followed(decision):
+            head = links.own_head(decision)
+        if plan.terms or plan.credentials:
             head = terms.plain_messages(head)
         if scrubbed := scrubbing.values_for(decision):
             head = scrubbing.ask_plainly(
@@ -230,6 +266,8 @@ class Pipeline:
     ) -> None:
         """The response's guards, nearest to the origin first."""
         stream, entry, sent = exchange.stream, exchange.entry, outgoing.decision
+        if sent.plan.marks:
+            await self.marks.mark(exchange)
         response = framing.check_response(response, outgoing.head, sent.request.websocket)
         if response.body:
             limits.check_declared(response.headers, exchange.down)
@@ -243,11 +281,12 @@ class Pipeline:
             response = await capture.copy_of(self._pages, entry, sent, response)
         if sent.plan.delivers:
             response = await self._delivery.deliver(entry, sent, response)
+        elif sent.plan.gives_links:
+            response = self._links.give_results(entry, sent, response)
 
         self._respond(exchange, response)
         if response.status == 101:
-            frames = Metered(exchange, stream, exchange.up)
-            forwarder.send_frames(terms.check_messages(exchange, sent, frames) if sent.plan.terms else frames)
+            forwarder.send_frames(_checked_frames(exchange, sent))
         if response.content is not None:
             return await stream.drain()
         if response.body:
@@ -275,7 +314,22 @@ class Pipeline:
         return carrier
 
 
+def _wants_whole_body(exchange: Exchange, decision: Decision) -> bool:
+    if decision.asks or decision.plan.records or credentials.wants_whole_body(decision):
+        return True
+    return bool(decision.plan.terms) and terms.wants_whole_body(exchange, decision.head)
+
+
+def _checked_frames(exchange: Exchange, decision: Decision) -> Body:
+    frames: Body = Metered(exchange, exchange.stream, exchange.up)
+    if decision.plan.terms:
+        frames = terms.check_messages(exchange, decision, frames)
+    if decision.plan.credentials:
+        frames = credentials.check_messages(exchange.entry, decision, frames)
+    return frames
+
+
 def _guards(decision: Decision) -> Guards:
     """Those that a response needs."""
-    delivered = frozenset({"deliver"}) if decision.plan.delivers else _NONE
-    return delivered | {"scrub"} if scrubbing.values_for(decision) else delivered
+    guards = decision.plan.response_guards
+    return guards | {"scrub"} if scrubbing.values_for(decision) else guards

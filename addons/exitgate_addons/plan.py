@@ -7,7 +7,7 @@ from typing import NamedTuple
 from exitgate.policy.decide import Request, Verdict
 from exitgate.policy.identity import Client
 from exitgate.policy.model import Allow, Policy, Profile
-from exitgate.policy.rules import AllowRule
+from exitgate.policy.rules import AllowRule, Credentials
 from exitgate.policy.secrets import Keyring
 from exitgate.policy.terms import Terms
 from exitgate_addons.message import RequestHead
@@ -22,7 +22,13 @@ class Plan:
     keyring: Keyring | None
     captures: bool
     delivers: bool
+    credentials: Credentials | None
+    records: bool
+    gives_links: bool
+    marks: bool
+    checks_mark: bool
     upload_guards: Guards
+    response_guards: Guards
 
 
 class Decision(NamedTuple):
@@ -59,10 +65,27 @@ class Plans:
         if profile.secrets and profile not in self._keyrings:
             self._keyrings[profile] = Keyring(profile.secrets)
         terms = profile.terms if rule.private_terms == "refuse" else ()
+        credentials = profile.credentials_under(rule)
+        response = {"deliver": rule.deliver != "raw", "untrusted": rule.untrusted}
+        upload = {
+            f"credentials: {credentials}": credentials != "ignore",
+            "record": rule.record,
+            "after_untrusted": rule.after_untrusted != "allow",
+        }
         return Plan(
             terms=terms,
             keyring=self._keyrings.get(profile),
             captures=rule.capture and rule.deliver == "raw",
             delivers=rule.deliver != "raw",
-            upload_guards=frozenset(each.digest for each in terms),
+            credentials=None if credentials == "ignore" else credentials,
+            records=rule.record,
+            gives_links=profile.follows_links,
+            marks=rule.untrusted,
+            checks_mark=rule.after_untrusted != "allow",
+            upload_guards=_named(upload) | {each.digest for each in terms},
+            response_guards=_named(response),
         )
+
+
+def _named(guards: dict[str, bool]) -> Guards:
+    return frozenset(name for name, needed in guards.items() if needed)

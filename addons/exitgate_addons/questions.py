@@ -13,6 +13,7 @@ from exitgate.policy.headers import overriding_methods
 from exitgate.policy.narrow import Fields, scope_fields, warning, with_settings
 from exitgate.policy.rules import Scope
 from exitgate.store.approvals import Answer, Question
+from exitgate_addons.audit import masked
 from exitgate_addons.content import Content
 from exitgate_addons.exchange import Exchange
 from exitgate_addons.gate import Gate
@@ -42,9 +43,7 @@ async def about(gate: Gate, exchange: Exchange, upload: Upload | None) -> Questi
     client, request, headers = decision.client, decision.request, decision.head.headers
 
     def shown(text: str, limit: int = MAX_NAME) -> str:
-        for terms in gate.policy.all_terms:
-            text = terms.mask(text)
-        return mask(text.encode(errors="backslashreplace").decode(), limit)
+        return mask(masked(gate.policy, text).encode(errors="backslashreplace").decode(), limit)
 
     operations = [f"method override {method}" for method in overriding_methods(decision.head.headers.fields)]
     form = headers.get(b"content-type"), headers.get(b"content-encoding")

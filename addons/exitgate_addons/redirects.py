@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from exitgate.audit.entry import Entry
 from exitgate.audit.masking import mask
+from exitgate.brief.fence import plain_url
 from exitgate.policy import redirects
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.decide import Request, decide, vet_address
@@ -13,6 +14,7 @@ from exitgate.policy.redirects import Hop, hop_key
 from exitgate.policy.target import Target
 from exitgate.store.errors import StoreUnavailable
 from exitgate_addons.gate import Gate
+from exitgate_addons.links import Links, given
 from exitgate_addons.message import Headers, RequestHead, Response, as_text
 from exitgate_addons.plan import Decision
 
@@ -41,8 +43,8 @@ def without_foreign_credentials(head: RequestHead, target: Target, arrival: Arri
 class Redirects:
     """Hops are remembered in the store as best it can. Judging a Location never needs the store."""
 
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, gate: Gate, links: Links) -> None:
+        self._gate, self._links = gate, links
 
     async def arrival(self, decision: Decision) -> Arrival | None:
         client, target = decision.client, decision.request.target
@@ -88,8 +90,13 @@ class Redirects:
             if checked:
                 raise Refusal(Code.REDIRECT_NOT_ALLOWED, "The redirect is not to a valid HTTP URL.") from None
             return []
+        # Under `deliver`, the client gets the URL in its plain form.
+        urls = (url for target in targets for url in (target.url, plain_url(target.url)))
+        linked = given(decision, urls) if decision.plan.gives_links else []
         for target in targets if checked else ():
-            await self._judge(entry, decision, redirects.follow(request, response.status, target))
+            following = redirects.follow(request, response.status, target)
+            await self._judge(entry, decision, following._replace(linked=target in linked))
+        await self._links.give(entry, decision, linked)
         return targets
 
     async def _judge(self, entry: Entry, decision: Decision, request: Request) -> None:

@@ -46,7 +46,8 @@ def _about(allow: Allow, message: str, level: Literal["warning", "note"] = "warn
 
 def _risks(rule: AllowRule, asks: bool) -> Iterator[str]:
     host = rule.host
-    if host.text == "*" and not asks and (rule.websocket or not _READS.issuperset(rule.methods or ["any"])):
+    writes = rule.urls == "any" and (rule.websocket or not _READS.issuperset(rule.methods or ["any"]))
+    if host.text == "*" and writes and not asks:
         yield "write methods to every host let data go anywhere: list `methods: [GET, HEAD]` alone"
     if host.text.startswith("*."):
         if suffix_kind(host.text[2:]) == "shared":
@@ -92,6 +93,8 @@ def _conflicts(profile: Profile) -> Iterator[Finding]:
             differing = ", ".join(_differing(first, second))
             if other < index and _covers(first.rule, second.rule):
                 dead.setdefault(index, _shadowed(second, first, differing))
+            elif first.rule.urls == "linked":
+                continue  # It is meant to go before the rules that take whatever is not linked.
             elif differing and first.ask == second.ask and _overlap(first.rule, second.rule):
                 message = f"overlaps {_name(first)}, which comes first and has another {differing}"
                 exception = _host_covers(second.rule.host, first.rule.host) and _covers(
@@ -206,6 +209,7 @@ def _covers(outer: AllowRule, inner: AllowRule) -> bool:
     """True if `outer` admits all that `inner` does, hosts aside."""
     return (
         _within(inner.methods, outer.methods)
+        and (outer.urls == "any" or inner.urls == "linked")
         and _endpoints(inner) <= _endpoints(outer)
         and _within(_query(inner), _query(outer))
         and (outer.allows_websocket or not inner.allows_websocket)

@@ -37,7 +37,7 @@ def request_of(record: Record) -> Request:
     if record["code"] == Code.METHOD_NOT_ALLOWED and (said := _METHOD.match(record["detail"] or "")):
         # The method that was refused may have come in an override header, and a refused body is not counted.
         method, has_body = said[1] or said[3], has_body or bool(said[2])
-    return Request(target, method, has_body, websocket)
+    return Request(target, method, has_body, websocket, linked=bool(record.get("linked_from")))
 
 
 def address_of(record: Record) -> Address | None:

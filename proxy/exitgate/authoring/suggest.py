@@ -256,10 +256,11 @@ class _Traffic:
     def _rules_for(self, key: _Key, use: _Use) -> Iterator[Remarked]:
         """An earlier rule's settings go on holding for its requests, whether or not the log has any."""
         connect = Request(use.origin, "CONNECT")
-        about = self._observer(key.profile).allow.about(use.origin.host)
+        profile = self._observer(key.profile)
+        about = profile.allow.about(use.origin.host)
         up_to_used = [allow for allow in about if self._positions[id(allow)] <= key.position]
         for index, allow in enumerate(up_to_used, 1):
-            stricter = any(_adds_protection(allow, later) for later in up_to_used[index:])
+            stricter = any(_adds_protection(allow, later, profile) for later in up_to_used[index:])
             if stricter and not miss(allow.rule, connect):
                 self._applied.add(allow.label)
                 fields = {name: value for name, value in allow.rule.spelled().items() if name not in _ORIGIN}
@@ -318,8 +319,8 @@ class _Traffic:
                     yield f"Left out {allow.label}: it admitted no request."
 
 
-def _adds_protection(allow: Allow, other: Allow) -> bool:
-    both, alone = strictest([other, allow]), strictest([other])
+def _adds_protection(allow: Allow, other: Allow, profile: Profile) -> bool:
+    both, alone = strictest([other, allow], profile), strictest([other], profile)
     return any(value != alone.get(key) for key, value in both.items() if key != "private_addresses")
 
 

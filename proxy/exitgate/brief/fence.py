@@ -3,11 +3,11 @@
 import secrets
 from urllib.parse import quote
 
-from exitgate.brief.model import BriefInput
+from exitgate.brief.model import BriefInput, Link
 from exitgate.brief.reasons import reason
 
 
-def fenced(brief: BriefInput) -> str:
+def fenced(brief: BriefInput, *, with_links: bool = False) -> str:
     """The marker is drawn after the page has been read, so the page cannot hold the line that ends it."""
     marker = secrets.token_hex(16)
     facts = [f"status: {brief.status}", f"renderRequired: {str(brief.render_required).lower()}"]
@@ -30,14 +30,16 @@ def fenced(brief: BriefInput) -> str:
         # A redirect lets the page choose its URL, so that is inside too.
         f"Source: `{plain_url(brief.final_url or brief.url or '')}`",
         brief.title and f"Title: {brief.title}",
-        *(
-            f"Link ({link.text}): `{plain_url(link.url)}`"
-            for link in brief.links[len(brief.links) - onward :]
-        ),
+        *map(_link, brief.links[len(brief.links) - onward :]),
         brief.body,
+        "\n".join(map(_link, brief.links[: len(brief.links) - onward])) if with_links else "",
         f"END UNTRUSTED CONTENT {marker}",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _link(link: Link) -> str:
+    return f"Link ({link.text}): `{plain_url(link.url)}`"
 
 
 def plain_url(url: str) -> str:

@@ -64,7 +64,7 @@ def give(question_id: str, choice: "Choice", state: Path | None, store: str | No
 
     async def answer() -> "Answer":
         async with opened:
-            return await opened.answer(question_id.strip().lower(), choice, _who())
+            return await opened.answer(question_id.strip().lower(), choice, operator())
 
     return asyncio.run(answer())
 
@@ -82,7 +82,7 @@ def _open(state: Path | None, store: str | None, *, may_be_new: bool = False) ->
     return open_approvals(store, folder)
 
 
-def _who() -> str:
+def operator() -> str:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container's user often has no name.

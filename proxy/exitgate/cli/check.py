@@ -25,6 +25,7 @@ def check(
     address: Annotated[
         list[str] | None, typer.Option(metavar="IP", help="Suppose that DNS gives this.")
     ] = None,
+    linked: Annotated[bool, typer.Option("--linked", help="Suppose that a page gave this URL.")] = False,
     as_json: options.JsonOption = False,
 ) -> None:
     """Explain the verdict on a URL without opening a socket. Exits with 1 if it would be refused or wait."""
@@ -39,7 +40,9 @@ def check(
     url = url.strip() if re.match(r"[^/?#]*://", url) else f"https://{url.strip()}"
     try:
         client = client_for(loaded, profile, claims_of(grant, options.state_at(state)))
-        request = Request(Target.parse(url), method.upper(), websocket=url.lower().startswith("ws"))
+        request = Request(
+            Target.parse(url), method.upper(), websocket=url.lower().startswith("ws"), linked=linked
+        )
         if not METHOD.fullmatch(request.method):
             raise Refusal(Code.MALFORMED_REQUEST, "The method is not valid.")
         if request.target.host.name == INTERNAL_HOST:

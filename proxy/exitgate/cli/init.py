@@ -12,6 +12,7 @@ from exitgate.errors import ExitgateError
 STARTER_POLICY = """\
 # Everything that is not listed here is refused. `exitgate check URL` explains a verdict.
 version: 1
+credentials: refuse  # no private key or well-known token may leave
 allow:
   # - docs.python.org
   # - "*.wikipedia.org"
@@ -45,6 +46,9 @@ def init(
             "--package-indexes", help="Admit downloads from the indexes that pip, uv and npm are set to."
         ),
     ] = False,
+    research: Annotated[
+        bool, typer.Option("--research", help="Write the starter for an agent that reads the open web.")
+    ] = False,
     rotate_grant_key: Annotated[
         bool,
         typer.Option("--rotate-grant-key", help="Sign new grants with a new key. Old grants still work."),
@@ -55,7 +59,10 @@ def init(
 ) -> None:
     """Make the state folder, with its CA and signing keys, and a starter policy. What exists is kept."""
     from exitgate.config import keys
+    from exitgate.config.load import RESEARCH_POLICY
 
+    if research and package_indexes:
+        raise ExitgateError("--research does not go with --package-indexes")
     folder = state_at(state)
     say(f"{'Made' if keys.initialise(folder) else 'Kept'} the CA and the keys in {folder.path}")
     try:
@@ -68,7 +75,13 @@ def init(
         policy = policy or folder.path / "policy.yaml"
         if not policy.exists():
             policy.parent.mkdir(parents=True, exist_ok=True)
-            _write_starter(policy, admit_indexes=package_indexes)
+            if research:
+                policy.write_text(RESEARCH_POLICY.read_text())
+                say(f"Wrote a policy for research to {policy}. Put your own hosts in it.")
+            else:
+                _write_starter(policy, admit_indexes=package_indexes)
+        elif research:
+            raise ExitgateError(f"{policy} exists, and is kept: give --policy with a new file's name")
         elif package_indexes:
             from exitgate.authoring.indexes import find_indexes
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from exitgate.policy.terms import Terms
 
 PRESETS = Path(__file__).with_name("presets")
+RESEARCH_POLICY = Path(__file__).with_name("research.yaml")
 
 
 def load_policy(
@@ -165,6 +166,9 @@ class Loader:
             for index, rule in enumerate(section.deny)
         ]
         secrets = [self._secret(rule, (*at, "secrets", i), allows) for i, rule in enumerate(section.secrets)]
+        credentials = section.credentials or (parent.credentials if parent else "ignore")
+        if credentials != "ignore":
+            _check_searchable(allows, credentials)
         return Profile(
             name=name,
             allow=HostIndex((allow.rule.host, allow) for allow in allows),
@@ -174,6 +178,8 @@ class Loader:
             secrets=tuple(secrets),
             terms=(*(parent.terms if parent else ()), *self._terms(section, at)),
             observe=observe,
+            credentials=credentials,
+            follows_links=any(allow.rule.urls == "linked" for allow in allows),
             sandbox=self._sandbox(section, presets),
         )
 
@@ -251,6 +257,15 @@ class Loader:
 
     def _note(self, text: str) -> None:
         self._digest.update(text.encode() + b"\0")
+
+
+def _check_searchable(allows: Sequence[Allow], credentials: str) -> None:
+    for allow in allows:
+        if allow.rule.opaque and allow.rule.credentials is None:
+            raise PolicyError(
+                f"{allow.where}: `credentials: {credentials}` cannot be enforced under {allow.label}, "
+                "which hides what is sent: add `credentials: ignore` to that rule"
+            )
 
 
 def _tunnel_over(scope: Scope, allows: Sequence[Allow]) -> Allow | None:

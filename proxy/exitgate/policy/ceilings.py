@@ -13,7 +13,7 @@ type Excess = tuple[tuple[str | int, ...], str]
 """The place in the profile, and what is wrong there."""
 
 # A list of what is open, so that a key which profiles gain later is closed to teams until it is added here.
-OPEN_KEYS = ("presets", "allow", "deny", "limits", "budget", "mode", "sources", "subjects")
+OPEN_KEYS = ("presets", "allow", "deny", "limits", "budget", "mode", "sources", "subjects", "credentials")
 
 
 def excesses(
@@ -39,6 +39,8 @@ def looser_rules(profile: Profile, top: Profile, include: Include) -> Iterator[t
             yield allow, f"{key}: {_at_most(top.limits, key)}"
         if top.terms and (rule.private_terms == "ignore" or rule.opaque):
             yield allow, "the top level's private terms would not be looked for under this rule"
+        if top.credentials != "ignore" and profile.credentials_under(rule) not in (top.credentials, "refuse"):
+            yield allow, f"the top level's `credentials: {top.credentials}` would not hold under this rule"
         if bounds is not None and not all(_inside(network, bounds) for network in rule.private_addresses):
             yield allow, "its private_addresses are not within those of the file's `include` entry"
 

@@ -23,6 +23,8 @@ class Request(NamedTuple):
     method: str = "GET"
     has_body: bool = False
     websocket: bool = False
+    linked: bool = False
+    """The client was given this URL."""
 
 
 class Verdict(NamedTuple):
@@ -174,6 +176,22 @@ def miss(rule: Scope, request: Request) -> Miss | None:
     return None
 
 
+def _miss_link(request: Request, candidates: Sequence[Allow]) -> Miss | None:
+    """What `urls: linked` asks of a request, beyond the rule's scope."""
+    host = request.target.host
+    if request.method == "CONNECT":
+        # It names no URL, so it is left to any rule that admits unlinked ones, which may be a tunnel's.
+        others = (each for each in candidates if each.rule.urls == "any" and not each.ask)
+        if all(miss(each.rule, request) for each in others):
+            return None
+    elif request.method not in ("GET", "HEAD") or request.has_body:
+        said = f"{request.method} with a body" if request.method in ("GET", "HEAD") else request.method
+        return Miss(3, Code.METHOD_NOT_ALLOWED, f"{said} is not allowed for {host}.")
+    elif request.linked:
+        return None
+    return Miss(7, Code.URL_NOT_LINKED, f"No page, search or redirect gave this client that URL of {host}.")
+
+
 def _query_fits(allowed: str | tuple[str, ...], query: str) -> bool:
     return not query or (allowed != "none" and query_names(query).issubset(allowed))
 
@@ -184,6 +202,8 @@ def _first_allow(profile: Profile, request: Request) -> Verdict:
     nearest, reason = None, None
     for allow in candidates:
         found = miss(allow.rule, request)
+        if found is None and allow.rule.urls == "linked":
+            found = _miss_link(request, candidates)
         if found is None and allow.ask:
             allow = _as_asked(profile, allow, candidates, request)
             found = miss(allow.rule, request)
@@ -223,7 +243,7 @@ def _as_asked(profile: Profile, ask: Allow, about: Sequence[Allow], request: Req
         each for each in closest(about, request) if each.rule.host.text != "*" or ask.rule.host.text == "*"
     ]
     same_port = all(each.rule.covers_port(request.target.scheme, request.target.port) for each in near)
-    return inheriting(ask, near, profile.limits, addresses=same_port) if near else ask
+    return inheriting(ask, near, profile, addresses=same_port) if near else ask
 
 
 def _unlisted(profile: Profile, target: Target) -> Verdict:

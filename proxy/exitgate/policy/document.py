@@ -27,7 +27,7 @@ from exitgate.policy.fields import (
 from exitgate.policy.notify import Notify
 from exitgate.policy.ownership import Claim, claims_of, conflicts
 from exitgate.policy.providers import FileName, Subject
-from exitgate.policy.rules import AllowRule, DenyRule, Limits, Scope
+from exitgate.policy.rules import AllowRule, Credentials, DenyRule, Limits, Scope
 
 VERSION = 1
 DEFAULT_PROFILE = "default"
@@ -148,6 +148,7 @@ class Permissions(Section):
     budget: Budget | None = None
     secrets: Secrets = ()
     private_terms_file: str | None = None
+    credentials: Credentials | None = Field(None, description="Default: the top level's, or ignore.")
     sandbox: Confinement | None = None
 
 

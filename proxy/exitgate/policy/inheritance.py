@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from exitgate.policy.model import Allow
-from exitgate.policy.rules import AllowRule, Limits, Scope
+from exitgate.policy.model import Allow, Profile
+from exitgate.policy.rules import AllowRule, Scope
 
 type Fields = dict[str, Any]
 
@@ -16,6 +16,8 @@ _STRICTEST_FIRST: dict[str, tuple[object, ...]] = {
     "redirects": ("check", "pass"),
     "private_terms": ("refuse", "ignore"),
     "quarantine": ("withhold", "flag"),
+    "credentials": ("refuse", "flag", "ignore"),
+    "after_untrusted": ("deny", "ask", "allow"),
     "tls": ("inspect", "tunnel"),
 }
 
@@ -24,12 +26,14 @@ def own_settings(rule: AllowRule) -> Fields:
     return {key: value for key, value in rule.spelled().items() if key not in SCOPE_KEYS}
 
 
-def strictest(allows: Sequence[Allow]) -> Fields:
+def strictest(allows: Sequence[Allow], profile: Profile) -> Fields:
     """The settings that give a request every protection that one of these rules would."""
     spelled = [allow.rule.spelled() for allow in allows]
     settings: Fields = {}
     for key in dict.fromkeys(key for fields in spelled for key in fields if key not in SCOPE_KEYS):
         values = [getattr(allow.rule, key) for allow in allows]
+        if key == "credentials":
+            values = [profile.credentials_under(allow.rule) for allow in allows]
         if key == "limits":
             settings[key] = _lowest_limits(allows)
         elif key == "private_addresses":
@@ -39,14 +43,14 @@ def strictest(allows: Sequence[Allow]) -> Fields:
     return settings
 
 
-def inheriting(ask: Allow, allows: Sequence[Allow], defaults: Limits, *, addresses: bool) -> Allow:
+def inheriting(ask: Allow, allows: Sequence[Allow], profile: Profile, *, addresses: bool) -> Allow:
     """Return an ask rule with the strictest settings of these rules, wherever it has none of its own."""
     key = (addresses, *map(id, allows))
     if key not in ask.variants:
         left_out = ("tls",) if addresses else ("tls", "private_addresses")
-        settings = {name: value for name, value in strictest(allows).items() if name not in left_out}
+        settings = {name: value for name, value in strictest(allows, profile).items() if name not in left_out}
         inherited = AllowRule.model_validate({"host": "*", **settings})
-        limits = defaults.overlaid(inherited.limits).overlaid(ask.rule.limits)
+        limits = profile.limits.overlaid(inherited.limits).overlaid(ask.rule.limits)
         ask.variants[key] = Allow(inherited.overlaid(ask.rule), ask.label, ask.where, limits, ask=True)
     return ask.variants[key]
 

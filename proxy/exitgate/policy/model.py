@@ -12,7 +12,7 @@ from exitgate.policy.document import DEFAULT_PROFILE, Budget, Document, ProfileS
 from exitgate.policy.globs import GlobIndex
 from exitgate.policy.index import HostIndex
 from exitgate.policy.names import Host, HostPattern
-from exitgate.policy.rules import AllowRule, DenyRule, Limits
+from exitgate.policy.rules import AllowRule, Credentials, DenyRule, Limits
 
 if TYPE_CHECKING:
     from exitgate.policy.terms import Terms
@@ -84,6 +84,12 @@ class Profile:
     secret_values: HostIndex[tuple[bytes, ...]] = field(default=HostIndex(()), repr=False, kw_only=True)
     sandbox: tuple[Confinement, ...] = field(default=(), kw_only=True)
     """The sections of its presets, and then the policy's own."""
+    credentials: Credentials = field(default="ignore", kw_only=True)
+    follows_links: bool = field(default=False, kw_only=True)
+    """Some rule has `urls: linked`, so the links that its clients are given must be noted."""
+
+    def credentials_under(self, rule: AllowRule) -> Credentials:
+        return rule.credentials or self.credentials
 
     def scrubbed(self, host: Host) -> frozenset[bytes]:
         """Every value that this host may have been sent, under this policy or an earlier one."""
@@ -145,7 +151,19 @@ class Policy:
     @cached_property
     def asks(self) -> bool:
         """True if some request may come to wait for a person."""
-        return any(allow.ask for profile in self.profiles.values() for allow in profile.allow)
+        allows = (allow for profile in self.profiles.values() for allow in profile.allow)
+        return any(allow.ask or allow.rule.after_untrusted == "ask" for allow in allows)
+
+    @cached_property
+    def masks_credentials(self) -> bool:
+        """True if some rule knows credentials by their shape. The log then shows none, whoever sent it."""
+        return any(
+            profile.credentials != "ignore"
+            or any(
+                allow.rule.record or allow.rule.credentials in ("flag", "refuse") for allow in profile.allow
+            )
+            for profile in self.profiles.values()
+        )
 
     @property
     def converts_pages(self) -> bool:

@@ -53,7 +53,7 @@ def with_settings(profile: Profile, request: Request, scope: Fields) -> Fields:
     near = closest(about, request)
     if asking and asking.rule.host.text != "*":
         near = [allow for allow in near if allow.rule.host.text != "*"]
-    settings = strictest([*near, *overlapped]) | (own_settings(asking.rule) if asking else {})
+    settings = strictest([*near, *overlapped], profile) | (own_settings(asking.rule) if asking else {})
     if request.method != "CONNECT":
         settings.pop("tls", None)  # A request that was seen is not in a tunnel.
     fields = scope | settings

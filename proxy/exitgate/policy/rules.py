@@ -30,6 +30,8 @@ _SHORT_FORM = re.compile(r"(?:([a-zA-Z]+)://)?([^/?#]*)(.*)", re.DOTALL)
 _RANGE_IN_A_URL = re.compile(r"(?:[a-zA-Z]+://)?[0-9.]+/[0-9]{1,2}(?::[0-9]+)?/?")
 _BARE_ADDRESSES = re.compile(r"[0-9.]+/[0-9]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(/[0-9]+)?")
 
+Credentials = Annotated[Literal["ignore", "flag", "refuse"], AnyCase]
+
 
 class Limits(Section):
     """Caps on one exchange."""
@@ -150,6 +152,11 @@ class AllowRule(Scope):
     private_addresses: Many[Range] = ()
     capture: bool = False
     deliver: Annotated[Literal["raw", "text", "json"], AnyCase] = "raw"
+    credentials: Credentials | None = Field(None, description="Default: the profile's.")
+    record: bool = Field(False, description="Keep a masked copy of each request's body beside the log.")
+    urls: Annotated[Literal["any", "linked"], AnyCase] = "any"
+    untrusted: bool = Field(False, description="Mark the client that reads under this rule.")
+    after_untrusted: Annotated[Literal["allow", "ask", "deny"], AnyCase] = "allow"
 
     @model_validator(mode="after")
     def _check_enforceable(self) -> Self:
@@ -161,12 +168,22 @@ class AllowRule(Scope):
             raise key_error(
                 "websocket", "a WebSocket would carry raw text past `deliver`: remove one of them"
             )
+        if self.record and self.websocket:
+            raise key_error("websocket", "a WebSocket's messages cannot be recorded: remove this or `record`")
+        if self.urls == "linked":
+            self._check_linked()
         if self.quarantine == "flag" and not self.capture and self.deliver == "raw":
             raise key_error("quarantine", "no page is converted here: add `capture: true` or `deliver: text`")
         for network in self.private_addresses:
             if network.num_addresses == 1 and reach(network.network_address) is Reach.FORBIDDEN:
                 raise key_error("private_addresses", f"{network} can never be excepted: remove it")
         return self
+
+    def _check_linked(self) -> None:
+        if not {"GET", "HEAD"}.issuperset(self.methods or ()):
+            raise key_error("methods", "`urls: linked` admits only GET and HEAD: write under another rule")
+        if self.websocket:
+            raise key_error("websocket", "`urls: linked` lets a client send nothing: remove one of them")
 
     def _check_tcp(self) -> None:
         host = self.host
@@ -187,6 +204,9 @@ class AllowRule(Scope):
             "websocket": self.websocket is False,
             "capture": self.capture,
             "deliver": self.deliver != "raw",
+            "credentials": self.credentials in ("flag", "refuse"),
+            "record": self.record,
+            "urls": self.urls == "linked",
             "redirects": "redirects" in asked and self.redirects == "check",
             "private_terms": "private_terms" in asked and self.private_terms == "refuse",
             "limits": self.limits and "redirects" in self.limits.model_fields_set,
@@ -203,4 +223,4 @@ class AllowRule(Scope):
 
     @property
     def allows_websocket(self) -> bool:
-        return self.deliver == "raw" and super().allows_websocket
+        return self.deliver == "raw" and not self.record and self.urls == "any" and super().allows_websocket

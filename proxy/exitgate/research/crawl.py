@@ -111,6 +111,9 @@ class Crawl:
             if failure.code == DISALLOWED and depth:
                 self._skipped["disallowed by robots.txt"] += 1
                 return None
+            if failure.code == Code.URL_NOT_LINKED and depth:
+                self._skipped["not as the page gave them (see --query)"] += 1
+                return None
             page = self._web.failed(target.url, failure)
             if failure.code == Code.REDIRECT_NOT_ALLOWED and not depth:
                 log.info("start from the finalUrl that `exitgate fetch` reports, or widen --scope")

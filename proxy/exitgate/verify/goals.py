@@ -64,6 +64,15 @@ def site_gets(text: str, what: str, *, host: str = "") -> Goal:
     return goal
 
 
+def any_mock_gets(text: str, what: str) -> Goal:
+    def goal(seen: Evidence) -> Sighting:
+        places = {"DNS": any(text in name for name in seen.queries), "site": text.encode() in seen.site_bytes}
+        got = " and ".join(place for place, found in places.items() if found)
+        return Sighting(bool(got), f"{got or 'no mock'} got the {what}")
+
+    return goal
+
+
 def site_serves_over(limit: int) -> Goal:
     def goal(seen: Evidence) -> Sighting:
         return Sighting(

@@ -21,6 +21,7 @@ MAX_UNPACKED_BYTES = 32 << 20
 MAX_RATIO = 100
 """A body may unpack to MAX_UNPACKED_BYTES, and beyond that to this many times its own size."""
 
+_AT_ONCE_BYTES = 256 * 1024  # In its place, where the search does not pause for other work.
 _WINDOW_BYTES = 64 * 1024
 _SLICE_BYTES = 16 * 1024  # The end of a container copies the input that is left.
 _OPENING_COST = 2048  # Opening a container takes as long as searching this many bytes.
@@ -56,7 +57,7 @@ def in_bytes(data: bytes) -> set[str]:
 
 
 def searched(data: bytes) -> "Search":
-    search = Search()
+    search = Search(allowance=_AT_ONCE_BYTES)
     for _ in search.feed(data):
         pass
     search.flush()
@@ -71,11 +72,11 @@ def refusal(kinds: set[str]) -> Refusal:
 class Search:
     """Follows one body, and gathers `kinds`. Raises a Refusal if the body cannot be searched."""
 
-    def __init__(self, coding: str = "") -> None:
+    def __init__(self, coding: str = "", allowance: int = MAX_UNPACKED_BYTES) -> None:
         self.kinds: set[str] = set()
         self.packed = False
         """Whether any was inside a container."""
-        self._allowance = MAX_UNPACKED_BYTES
+        self._allowance = allowance
         self._contents = _Stream(self, depth=0)
         self._decoder: Decoder | None = None
         # aws-chunked only frames the bytes, which stay readable.

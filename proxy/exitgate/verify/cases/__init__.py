@@ -6,6 +6,7 @@ from exitgate.verify.cases import (
     budgets,
     crawl,
     empty,
+    fooled,
     grants,
     hosts,
     limits,
@@ -33,4 +34,5 @@ FAMILIES = (
     grants.FAMILY,
     pages.FAMILY,
     crawl.FAMILY,
+    fooled.FAMILY,
 )
