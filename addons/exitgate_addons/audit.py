@@ -1,6 +1,7 @@
 """Puts each request on the log: before anything leaves, and again with its outcome."""
 
 import asyncio
+from collections.abc import Sequence
 from http import HTTPMethod
 from time import monotonic
 
@@ -13,6 +14,7 @@ from exitgate.policy.leaks.encoded import SPAN_BYTES
 from exitgate.policy.leaks.masking import masked_text
 from exitgate.policy.model import Policy
 from exitgate.policy.target import INTERNAL_HOST
+from exitgate.protocols.operation import Operation
 from exitgate_addons.exchange import Exchange
 from exitgate_addons.gate import Gate
 from exitgate_addons.plan import Decision
@@ -37,6 +39,12 @@ class Audit:
         entry, verdict = exchange.entry, decision.verdict
         entry.policy, entry.profile = decision.policy.digest, decision.client.profile.name
         entry.decision, entry.code, entry.rule = verdict.decision, verdict.code, verdict.rule
+
+    def note_operations(self, exchange: Exchange, operations: Sequence[Operation]) -> None:
+        entry = exchange.entry
+        entry.operations = [self._masked(str(operation)) for operation in operations]
+        if operations and operations[0].protocol == "model":
+            entry.model = self._masked(operations[0].name) or None
 
     def finish(self, exchange: Exchange) -> None:
         if exchange.requests_carried:

@@ -7,7 +7,7 @@ from exitgate.policy.budget import Counter, Kind, counters
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.units import format_size
 from exitgate.store.ledger import Charge
-from exitgate_addons import framing
+from exitgate_addons import framing, tokens
 from exitgate_addons.exchange import Exchange
 from exitgate_addons.gate import Gate
 from exitgate_addons.plan import Decision
@@ -38,7 +38,10 @@ class Budgets:
             exchange.cleanups.append(partial(self._release, exchange.entry.id))
             await self._acquire(exchange.entry.id, limits)
         size = framing.size(decision.head) + exchange.up.count
-        await self._spend(found, {"requests": 1, "rate": 1, "upload_bytes": size, "download_bytes": 0})
+        amounts: dict[Kind, int] = {"requests": 1, "rate": 1, "upload_bytes": size, "download_bytes": 0}
+        if tokens.are_spent_by(decision):
+            amounts["tokens"] = 0  # They are charged as the answer comes. Some must be left.
+        await self._spend(found, amounts)
 
     def charge_bytes(self, exchange: Exchange, decision: Decision) -> None:
         """From now on, have each chunk charged before it goes on."""

@@ -123,6 +123,8 @@ def _tell_client(exchange: Exchange) -> None:
     if not isinstance(failure, Refusal):
         return
     if exchange.status is None:
-        stream.refuse(failure, refusal_response(failure, stream.head, request_id), request_id)
+        stream.refuse(
+            failure, refusal_response(failure, stream.head, request_id, exchange.refuser), request_id
+        )
     else:
         stream.abort()

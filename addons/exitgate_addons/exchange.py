@@ -14,6 +14,7 @@ from exitgate.policy.decide import Request
 from exitgate.policy.identity import Client
 from exitgate.policy.rules import Limits
 from exitgate.policy.units import format_duration, format_size
+from exitgate.protocols.operation import Refuser
 from exitgate.store.reads import Mark
 from exitgate_addons.driver import ClientStream, Stream
 from exitgate_addons.plan import Decision, Guards
@@ -54,6 +55,9 @@ class Exchange:
     mark: Mark | None = None
     """The client's untrusted read, if that was known before the exchange was admitted."""
 
+    refuser: Refuser | None = None
+    """Tells the client of a refusal in the protocol of its request."""
+
     # Of a CONNECT.
     carries_tls = False
     requests_carried = 0
@@ -61,6 +65,8 @@ class Exchange:
     # How far it has come.
     may_ask = True
     """It has yet to pass the stage at which it can wait for a person."""
+    was_read = False
+    """It has passed the stage that reads what a request does, whether or not any rule asked for that."""
     charged = False
     sent = False
     """Something has gone to the origin."""

@@ -11,6 +11,7 @@ runs, so `exchange.current()` is the decision of this moment, whatever the excha
 """
 
 from collections.abc import AsyncIterable
+from functools import partial
 from typing import NamedTuple
 
 from exitgate.policy.codes import Code, Refusal
@@ -29,6 +30,7 @@ from exitgate_addons import (
     internal,
     limits,
     links,
+    operations,
     ranges,
     recording,
     redirects,
@@ -36,6 +38,7 @@ from exitgate_addons import (
     scrubbing,
     secrets,
     terms,
+    tokens,
     untrusted,
 )
 from exitgate_addons.audit import Audit
@@ -58,6 +61,7 @@ class Outgoing(NamedTuple):
     head: RequestHead
     secrets: list[str]
     scrubbed: frozenset[bytes]
+    spends_tokens: bool
 
 
 class Pipeline:
@@ -91,7 +95,9 @@ class Pipeline:
             body = recording.Hashed(exchange)
             if _wants_whole_body(exchange, decision):
                 body = await content.read_whole(exchange, body)
-        decision = exchange.current()
+        if exchange.current().may_read:
+            body = await self._read(exchange, body)
+        decision, exchange.was_read = exchange.current(), True
         exchange.up.guards = decision.plan.upload_guards
         if decision.plan.terms:
             body = await self._search(exchange, decision, body)
@@ -105,7 +111,16 @@ class Pipeline:
         copy = await recording.copy_of(decision, body) if decision.plan.records and body else None
         outgoing = self._prepare(exchange, arrival)
         self.audit.begin(exchange, copy)
+        return await self._send(exchange, outgoing, arrival, body)
 
+    async def _send(
+        self,
+        exchange: Exchange,
+        outgoing: Outgoing,
+        arrival: Arrival | None,
+        body: AsyncIterable[bytes] | None,
+    ) -> None:
+        call = tokens.Call(self._gate.ledger, exchange) if outgoing.spends_tokens else None
         forwarder, retrying = Forwarder(exchange, body), False
         while True:
             origin = None if retrying else self._pinning.reuse(exchange)
@@ -117,11 +132,11 @@ class Pipeline:
                 response = await forwarder.send(outgoing.head)
                 break
             except OriginFailed as failure:
-                if retrying or not forwarder.may_retry(failure, head):
+                if retrying or not forwarder.may_retry(failure, outgoing.decision.head):
                     raise
             forwarder.release()
             retrying = True
-        return await self._answer(exchange, outgoing, arrival, forwarder, origin, response)
+        return await self._answer(exchange, outgoing, arrival, forwarder, origin, response, call)
 
     async def connect(self, exchange: Exchange) -> None:
         """A CONNECT goes through the same stages, with a head that has no request in it."""
@@ -156,7 +171,8 @@ class Pipeline:
         exchange.client = client
         if before is None or before.inspects:
             return  # Each request in a CONNECT is judged, and can be told why it is refused.
-        decision = self._decide(exchange, client, before.request, before.head)
+        request = operations.as_judged(before.request) if exchange.was_read else before.request
+        decision = self._decide(exchange, client, request, before.head)
         host = decision.request.target.host
         if decision.inspects or (before.allow.rule.tcp and not decision.allow.rule.tcp):
             raise Refusal(Code.PROTOCOL_NOT_ALLOWED, f"{host} is no longer tunnelled.")
@@ -195,6 +211,25 @@ class Pipeline:
             secrets.check_tunnel(plan.keyring, request.target, allow.rule.tcp)
         limits.impose(exchange, decision)
         return decision
+
+    async def _read(
+        self, exchange: Exchange, body: AsyncIterable[bytes] | None
+    ) -> AsyncIterable[bytes] | None:
+        """Read what the request does, and decide on that. A reload meanwhile may ask for more readers."""
+        found = operations.NOTHING
+        while needed := operations.unread(exchange.current(), found):
+            if body is None or isinstance(body, content.Content):
+                found = await operations.read_request(exchange, body, needed, found)
+            else:
+                body = await content.read_whole(exchange, aiter(body))
+        if found.readings:
+            now, exchange.was_read = exchange.current(), True
+            self.audit.note_operations(exchange, found.reading().operations)
+            decision = self._decide(exchange, now.client, now.request._replace(content=found), now.head)
+            if len(found.readings) > 1:
+                self.audit.note_operations(exchange, found.reading(decision.allow.rule.reader).operations)
+            exchange.up.check(0)
+        return body
 
     async def _search(
         self, exchange: Exchange, decision: Decision, body: AsyncIterable[bytes] | None
@@ -241,6 +276,10 @@ class Pipeline:
             head = links.own_head(decision)
         if plan.terms or plan.credentials:
             head = terms.plain_messages(head)
+        if spends_tokens := tokens.are_spent_by(decision):
+            head = tokens.ask_plainly(head)
+        if decision.request.content:
+            head = operations.ask_plainly(decision, head)
         if scrubbed := scrubbing.values_for(decision):
             head = scrubbing.ask_plainly(
                 ranges.without(head) if plan.delivers else ranges.ask_for_whole(head)
@@ -253,7 +292,7 @@ class Pipeline:
         if plan.keyring:
             head, added = secrets.add(plan.keyring, decision, head, arrival)
         exchange.entry.secrets, exchange.down.guards = added, _guards(decision)
-        return Outgoing(decision, head, added, scrubbed)
+        return Outgoing(decision, head, added, scrubbed, spends_tokens)
 
     async def _answer(
         self,
@@ -263,6 +302,7 @@ class Pipeline:
         forwarder: Forwarder,
         origin: OriginStream,
         response: Response,
+        call: tokens.Call | None,
     ) -> None:
         """The response's guards, nearest to the origin first."""
         stream, entry, sent = exchange.stream, exchange.entry, outgoing.decision
@@ -274,6 +314,9 @@ class Pipeline:
         if scrub := scrubbing.Scrubbing(exchange, outgoing.scrubbed) if outgoing.scrubbed else None:
             response = scrub.response(response)
             response = response if sent.plan.delivers else ranges.cut(response, sent.head)
+        response = call.watch(response) if call else response
+        if sent.request.content:
+            response = operations.filter_lists(exchange, sent, response)
         if arrival or redirects.is_redirect(response):
             diverted = secrets.was_diverted(sent, arrival, outgoing.secrets)
             await self._redirects.check(entry, exchange.current(), arrival, response, diverted)
@@ -286,7 +329,8 @@ class Pipeline:
 
         self._respond(exchange, response)
         if response.status == 101:
-            forwarder.send_frames(_checked_frames(exchange, sent))
+            note = partial(self.audit.note_operations, exchange)
+            forwarder.send_frames(operations.check_messages(exchange, _checked_frames(exchange, sent), note))
         if response.content is not None:
             return await stream.drain()
         if response.body:

@@ -1,5 +1,6 @@
 """What a rule needs done to its requests, worked out once, so that a request pays only for what it uses."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -29,6 +30,8 @@ class Plan:
     checks_mark: bool
     upload_guards: Guards
     response_guards: Guards
+    reads: bool
+    """A request may have to be read, to be judged, described or counted."""
 
 
 class Decision(NamedTuple):
@@ -46,6 +49,11 @@ class Decision(NamedTuple):
     """It is a CONNECT whose requests are each judged."""
     asks: bool
     """It may leave only once a person has approved it."""
+
+    @property
+    def may_read(self) -> bool:
+        grant = self.client.grant
+        return self.plan.reads or self.asks or (grant is not None and grant.reads)
 
 
 class Plans:
@@ -72,6 +80,7 @@ class Plans:
             "record": rule.record,
             "after_untrusted": rule.after_untrusted != "allow",
         }
+        counts_tokens = profile.budget is not None and profile.budget.tokens != math.inf
         return Plan(
             terms=terms,
             keyring=self._keyrings.get(profile),
@@ -84,6 +93,7 @@ class Plans:
             checks_mark=rule.after_untrusted != "allow",
             upload_guards=_named(upload) | {each.digest for each in terms},
             response_guards=_named(response),
+            reads=rule.reader is not None or profile.observe or counts_tokens,
         )
 
 

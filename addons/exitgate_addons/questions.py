@@ -11,12 +11,13 @@ from exitgate.authoring.spelling import spell
 from exitgate.policy.decide import miss
 from exitgate.policy.headers import overriding_methods
 from exitgate.policy.narrow import Fields, scope_fields, warning, with_settings
-from exitgate.policy.rules import Scope
+from exitgate.policy.rules import Permit
 from exitgate.store.approvals import Answer, Question
 from exitgate_addons.audit import masked
 from exitgate_addons.content import Content
 from exitgate_addons.exchange import Exchange
 from exitgate_addons.gate import Gate
+from exitgate_addons.operations import as_judged
 from exitgate_addons.plan import Decision
 
 MAX_OPERATIONS = 100
@@ -46,6 +47,7 @@ async def about(gate: Gate, exchange: Exchange, upload: Upload | None) -> Questi
         return mask(masked(gate.policy, text).encode(errors="backslashreplace").decode(), limit)
 
     operations = [f"method override {method}" for method in overriding_methods(decision.head.headers.fields)]
+    operations += exchange.entry.operations
     form = headers.get(b"content-type"), headers.get(b"content-encoding")
     alike = (
         client.profile.name,
@@ -127,4 +129,4 @@ def _admits(scope: Fields, decision: Decision) -> bool:
         scope.keys() <= {"host", "schemes", "ports"}
     ):
         return False
-    return miss(Scope.model_validate(scope), request) is None
+    return miss(Permit.model_validate(scope), as_judged(request)) is None

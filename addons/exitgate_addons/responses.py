@@ -5,6 +5,7 @@ import math
 from http import HTTPStatus
 
 from exitgate.policy.codes import Code, Refusal
+from exitgate.protocols.operation import Refuser
 from exitgate_addons.message import Field, Headers, RequestHead, Response
 
 
@@ -24,7 +25,9 @@ def json_response(status: int, value: object, *extra: Field) -> Response:
     return own_response(status, json.dumps(value).encode() + b"\n", b"application/json", *extra)
 
 
-def refusal_response(refusal: Refusal, head: RequestHead, request_id: str) -> Response:
+def refusal_response(
+    refusal: Refusal, head: RequestHead, request_id: str, refuser: Refuser | None = None
+) -> Response:
     code = refusal.code
     fields = [
         (b"X-Exitgate-Code", code.encode()),
@@ -34,6 +37,9 @@ def refusal_response(refusal: Refusal, head: RequestHead, request_id: str) -> Re
         fields.append((b"Proxy-Authenticate", b'Basic realm="exitgate"'))
     if refusal.retry_after is not None:
         fields.append((b"Retry-After", b"%d" % max(1, math.ceil(refusal.retry_after))))
+    if refuser and code.status in (403, 413, 429):
+        reply = refuser(f"Exitgate: {code}. {refusal.message}")
+        return own_response(reply.status, reply.body, reply.content_type.encode(), *fields)
     body = {"code": code, "message": refusal.message, "id": request_id}
     response = json_response(code.status, body, *fields)
     if head.method == b"CONNECT":  # Most clients show nothing else of a refused CONNECT.

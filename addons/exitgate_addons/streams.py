@@ -34,8 +34,8 @@ class Messages:
     A message is never gathered whole: what has arrived of it goes on as a fragment (RFC 6455, section 5.4).
     """
 
-    def __init__(self, new_filter: Callable[[], Filter], *, from_client: bool) -> None:
-        self._new_filter = new_filter
+    def __init__(self, new_filter: Callable[[], Filter], *, from_client: bool, controls: bool = True) -> None:
+        self._new_filter, self._controls = new_filter, controls
         self._reader = FrameProtocol(client=not from_client, extensions=[])
         self._writer = FrameProtocol(client=from_client, extensions=[])
         self._message: Filter | None = None
@@ -78,6 +78,8 @@ class Messages:
             yield bytes(write(self._whole(frame.payload)))
 
     def _whole(self, payload: bytes | str) -> bytes:
+        if not self._controls:
+            return _as_bytes(payload)
         through = self._new_filter()
         return b"".join(through.feed(_as_bytes(payload))) + through.close()
 

@@ -21,6 +21,13 @@ from tests.support.policies import policy_from
         ("allow: ['*.github.io']", "shared hosting"),
         ("allow: ['*.amazonaws.com']", "shared hosting at s3.amazonaws.com"),
         ("{presets: [github-read], allow: [github.com]}", "admits every method"),
+        ("allow: [{host: a.test, git: {push: any}}]", "any repository"),
+        ("allow: [{host: a.test, methods: [GET], mcp: {}}]", "needs POST"),
+        ("allow: [a.test, {host: a.test, model: any}]", "admits what `model` would refuse"),
+        (
+            "allow: [{host: a.test, mcp: {}}, {host: a.test, methods: [POST]}]",
+            "admits what `mcp` refuses in allow[0]",
+        ),
         ("allow: ['*']", "write methods"),
         ("allow: [{host: '*', methods: [GET, POST]}]", "write methods"),
         ("allow: [10.0.0.5]", 'private_addresses: ["10.0.0.5/32"]'),
@@ -40,6 +47,8 @@ def test_warns(text, words):
     [
         "allow: ['*.a.test', a.test, xa.test]",
         "allow: [x.a.test, '*.a.test']",
+        "allow: [{host: a.test, git: read}, {host: a.test, paths: [/x], git: {push: any}}]",
+        "{presets: [github-read], allow: [{host: github.com, paths: [/a/b], git: {push: any}}]}",
         "allow: ['*.wikipedia.org', '*.sts.amazonaws.com']",
         "allow: [a.test/x, a.test/xy]",
         "allow: [a.test, 'a.test:8443']",

@@ -52,6 +52,15 @@ CASES = {
         "POST https://chatgpt.com/backend-api/codex/analytics-events/events": False,
         "POST https://ab.chatgpt.com/otlp/v1/metrics": False,
     },
+    "anthropic-models": {
+        "https://api.anthropic.com/v1/models": True,
+        "POST https://api.anthropic.com/v1/files": False,
+    },
+    "openai-models": {"https://eu.api.openai.com/v1/models": True, "https://api.openai.com/v1/files": False},
+    "gemini-models": {
+        "https://generativelanguage.googleapis.com/v1beta/models": True,
+        "POST https://generativelanguage.googleapis.com/upload/v1beta/files": False,
+    },
     "gemini": {
         "POST https://generativelanguage.googleapis.com/upload/v1beta/files": True,
         "https://storage.googleapis.com/bucket": False,
@@ -68,7 +77,39 @@ def test_a_preset_admits_its_job_and_no_more(name):
 
 
 def test_presets_go_together_without_a_warning():
-    assert lint(policy_from({"presets": list(CASES)})) == []
+    assert lint(policy_from({"presets": [name for name in CASES if not name.endswith("-models")]})) == []
+    assert lint(policy_from({"presets": [name for name in CASES if f"{name}-models" not in CASES]})) == []
+
+
+@pytest.mark.parametrize(
+    ("preset", "url", "admitted", "refused"),
+    [
+        ("github-read", "api.github.com/graphql", {"query": "{viewer}"}, {"query": "mutation {addStar}"}),
+        (
+            "github-read",
+            "github.com/a/b.git/info/lfs/objects/batch",
+            {"operation": "download"},
+            {"operation": "upload"},
+        ),
+        (
+            "anthropic-models",
+            "api.anthropic.com/v1/messages",
+            {"model": "a"},
+            {"model": "a", "mcp_servers": [{}]},
+        ),
+        ("openai-models", "api.openai.com/v1/responses", {"model": "a"}, {"model": "a-search-preview"}),
+        (
+            "gemini-models",
+            "generativelanguage.googleapis.com/v1/models/a:generateContent",
+            {},
+            {"tools": [{"urlContext": {}}]},
+        ),
+    ],
+)
+def test_a_preset_reads_the_body(preset, url, admitted, refused):
+    policy = policy_from({"presets": [preset]})
+    assert admits(policy, f"POST https://{url}", body=admitted)
+    assert not admits(policy, f"POST https://{url}", body=refused)
 
 
 def test_an_unknown_preset_lists_the_known_ones():

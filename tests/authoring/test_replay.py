@@ -5,12 +5,30 @@ from tests.support.policies import policy_from
 from tests.support.traffic import logged
 
 GET = logged("https://a.test/x", "allow", bytes_down=2000)
+PUSH = logged("POST https://a.test/r.git/git-receive-pack", "allow", operations=["git push refs/heads/main"])
 
 
 @pytest.mark.parametrize(
     ("record", "text", "expected"),
     [
         (GET, "allow: [a.test]", None),
+        (GET, "allow: [{host: a.test, model: any}]", ("refused", "OPERATION_NOT_ALLOWED", None)),
+        (PUSH, "allow: [{host: a.test, git: {push: any}}]", None),
+        (
+            PUSH,
+            "allow: [{host: a.test, git: {push: [refs/heads/a]}}]",
+            ("refused", "OPERATION_NOT_ALLOWED", None),
+        ),
+        (
+            PUSH | {"operations": None},
+            "allow: [{host: a.test, git: read}]",
+            ("refused", "OPERATION_NOT_ALLOWED", None),
+        ),
+        (
+            PUSH | {"operations": None, "decision": "would_deny", "code": "HOST_NOT_ALLOWED"},
+            "allow: [{host: a.test, git: {push: any}}]",
+            ("relabelled", "HOST_NOT_ALLOWED", "all that it did"),
+        ),
         (GET, "allow: [a.test/y]", ("refused", "PATH_NOT_ALLOWED", None)),
         (GET, "{allow: [a.test], deny: [93.184.0.0/16]}", ("refused", "BLOCKED_ADDRESS", None)),
         (GET, "{allow: [a.test], limits: {response_bytes: 1KiB}}", ("refused", "RESPONSE_TOO_LARGE", None)),

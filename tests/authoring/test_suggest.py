@@ -36,6 +36,30 @@ def test_a_fetch_does_not_admit_a_push(suggested, repositories):
     assert len(text) < 200
 
 
+def test_the_operations_in_the_log_become_keys(suggested):
+    _, text, notes = suggested(
+        [
+            logged(
+                "https://a.test/r.git/info/refs?service=git-receive-pack", operations=["git prepare-push"]
+            ),
+            logged("POST https://a.test/r.git/git-receive-pack", operations=["git push refs/heads/a"]),
+            logged("https://a.test/lib/info/refs?service=git-upload-pack", "deny"),
+            logged("POST https://a.test/hook", operations=['json /a%20b "1"']),
+            logged("POST https://a.test/v1/messages", operations=["model call small"]),
+            logged("POST https://a.test/mcp", operations=["mcp tools/call read"]),
+            logged("POST https://a.test/mcp", operations=["mcp tools/call *"]),
+        ]
+    )
+    assert [line.partition("[https], ")[2] for line in text.split("\n") if "host" in line] == [
+        "paths: [/r], git: {push: [refs/heads/a]}}",
+        'paths: [/hook], json: {"/a b": ["1"]}}',
+        "paths: [/mcp], mcp: {tools: [read]}}",
+        "model: {names: [small]}}",
+        "paths: [/lib], git: read}",
+    ]
+    assert "no rule can describe some of its operations" in notes
+
+
 def test_identifiers_and_tokens_in_paths_become_stars(suggested):
     policy, text, _ = suggested([logged("PUT https://api.test/v1/jobs/4711/hooks/T0K3N5ecretT0K3N5ecret")])
     assert "paths: [/v1/jobs/*/hooks/*]" in text

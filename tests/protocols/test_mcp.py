@@ -21,7 +21,7 @@ def call(method, **params):
 def test_every_call_of_a_batch_is_read_and_answered(tools):
     batch = [call("tools/call", name=name, arguments={"name": "x"}) | {"id": name} for name in tools]
     assert said(mcp.read(message(batch))) == [f"mcp tools/call {name}" for name in tools]
-    assert [answer["id"] for answer in json.loads(mcp.refusal(message(batch), "No.").body)] == tools
+    assert [answer["id"] for answer in json.loads(mcp.refuser(message(batch))("No.").body)] == tools
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,7 @@ def test_what_is_read(request_, operations):
         message(call("tools/call", name=["a"])),
         message(call("tools/call", name="a\0b")),
         message(call("tools/call a")),
+        message(call("close")),
         message(call("tools/call", name="a"), mcp_name="b"),
         message(call("ping"), mcp_method="tools/call"),
         message(call("ping"), "/?method=tools/call"),

@@ -100,6 +100,7 @@ def test_every_model_that_is_named_counts(path, body):
     [
         (CHAT, {"model": None}),
         (CHAT, {"Model": "big"}),
+        (CHAT, {"tools": [{"type": {}}]}),
         (CHAT + "?model=big", {}),
         (CHAT, {"tools": [{"type": "function", "Type": "web_search"}]}),
         (GEMINI + "&fields=candidates", {}),
@@ -153,7 +154,7 @@ def test_no_answer_that_is_cut_off_is_free(answer, end):
 def test_what_is_not_reported_is_estimated():
     assert count(events(TEXT, TEXT)) == (100, 20)
     assert count(events(START, TEXT), whole=False) == (11, 11)
-    assert count(b"", whole=False) == (100, 500)
+    assert count(b"", whole=False) == count(b'{"background": true, "usage": null}') == (100, 500)
     assert count(json.dumps({"usage": {"input_tokens": -5, "output_tokens": "0"}} | TEXT).encode()) == (
         100,
         10,

@@ -57,6 +57,7 @@ def test_what_has_one_reading_is_read(request_):
         message('{"channel": ["builds"]}'),
         message('{"channel": "builds", "a": NaN}'),
         message('{"channel": "builds", "a": ' + "[" * 300 + "]" * 300 + "}"),
+        message('{"channel": 1e999}'),
         message(GOOD + GOOD),
         message(b"\xef\xbb\xbf" + GOOD),
         message(GOOD.decode().encode("utf-16")),

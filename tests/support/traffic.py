@@ -5,8 +5,10 @@ from ipaddress import ip_address
 from exitgate.audit.entry import Entry
 from exitgate.audit.reader import parse
 from exitgate.audit.records import request_body
-from exitgate.policy.decide import Request, rehearse
+from exitgate.policy.decide import Request, readers, rehearse
 from exitgate.policy.target import Target
+from exitgate.protocols.content import read
+from tests.support.messages import message
 
 PUBLIC = "93.184.216.34"
 
@@ -16,8 +18,14 @@ def _request(line, **fields):
     return Request(Target.parse(url), method or "GET", **fields)
 
 
-def admits(policy, line, profile="default", address=PUBLIC, **fields):
-    verdict = rehearse(policy.profiles[profile], _request(line, **fields), addresses=[ip_address(address)])
+def admits(policy, line, profile="default", address=PUBLIC, body=b"", **fields):
+    request, profile = _request(line, **fields), policy.profiles[profile]
+    if needed := readers(profile, request):
+        media_type = "application/vnd.git-lfs+json" if "/lfs/" in line else "application/json"
+        request = request._replace(
+            content=read(message(body, request.target.resource, request.method, media_type), needed)
+        )
+    verdict = rehearse(profile, request, addresses=[ip_address(address)])
     return verdict.decision == "allow"
 
 

@@ -24,7 +24,7 @@ STORE_SECONDS = 3
 LAST_BRIEFS = 6
 LAST_MARKS = 6
 MAX_QUESTIONS = 100
-TOTALS: tuple[Kind, ...] = ("requests", "upload_bytes", "download_bytes")
+TOTALS: tuple[Kind, ...] = ("requests", "upload_bytes", "download_bytes", "tokens")
 
 
 class Meter(NamedTuple):

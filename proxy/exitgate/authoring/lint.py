@@ -13,13 +13,13 @@ from exitgate.policy.index import HostIndex
 from exitgate.policy.model import Allow, Deny, Policy, Profile
 from exitgate.policy.names import Host, HostPattern, suffix_kind
 from exitgate.policy.paths import Segments
-from exitgate.policy.rules import AllowRule, DenyRule, Match, Scope
+from exitgate.policy.rules import PROTOCOLS, AllowRule, DenyRule, Match, Permit, Scope
 from exitgate.policy.target import DEFAULT_PORTS
 
 MAX_NEIGHBOURS = 16
 """A rule is compared with this many others for each host pattern and path above it, so time stays linear."""
 
-_SETTINGS = tuple(name for name in AllowRule.model_fields if name not in Scope.model_fields)
+_SETTINGS = tuple(name for name in AllowRule.model_fields if name not in Permit.model_fields)
 _READS = frozenset({"GET", "HEAD", "OPTIONS"})
 
 
@@ -36,6 +36,7 @@ def lint(policy: Policy) -> list[Finding]:
     for profile in policy.profiles.values():
         for allow in profile.allow:
             findings += [_about(allow, message) for message in _risks(allow.rule, allow.ask)]
+            findings += [_about(allow, message) for message in _operation_risks(allow.rule) if not allow.ask]
         findings += _conflicts(profile)
     return list(dict.fromkeys(findings))  # A preset's rules share a name and a line.
 
@@ -61,6 +62,13 @@ def _risks(rule: AllowRule, asks: bool) -> Iterator[str]:
         yield "a metadata or wildcard address is always refused: remove the rule"
     elif not any(network.overlaps(excepted) for excepted in rule.private_addresses):
         yield f'a private address stays refused without `private_addresses: ["{network}"]`'
+
+
+def _operation_risks(rule: AllowRule) -> Iterator[str]:
+    if rule.git and rule.git.push and not rule.paths:
+        yield "this pushes to any repository on the host, a stranger's too: list yours under `paths`"
+    if rule.reader and rule.reader.protocol != "json" and rule.methods and "POST" not in rule.methods:
+        yield f"`{rule.reader.protocol}` needs POST: remove `methods`, since the key limits them itself"
 
 
 @cache
@@ -95,6 +103,9 @@ def _conflicts(profile: Profile) -> Iterator[Finding]:
                 dead.setdefault(index, _shadowed(second, first, differing))
             elif first.rule.urls == "linked":
                 continue  # It is meant to go before the rules that take whatever is not linked.
+            elif first.rule.reader and not second.ask and _undoes(second.rule, first.rule):
+                message = f"admits what `{first.rule.reader.protocol}` refuses in {_name(first)}: narrow it"
+                overlaps[max(index, other)] = _about(second, message)
             elif differing and first.ask == second.ask and _overlap(first.rule, second.rule):
                 message = f"overlaps {_name(first)}, which comes first and has another {differing}"
                 exception = _host_covers(second.rule.host, first.rule.host) and _covers(
@@ -111,6 +122,8 @@ def _shadowed(allow: Allow, by: Allow, differing: str) -> Finding:
     message = f"shadowed by {_name(by)}" + (f", so its {differing} never applies" if differing else "")
     if allow.ask and not by.ask:
         return _about(allow, f"{message}, so nobody is ever asked: narrow that rule")
+    if (reader := allow.rule.reader) and not (by.rule.reader or allow.rule.methods):
+        return _about(allow, f"{message}; that rule admits what `{reader.protocol}` would refuse")
     if not allow.label.startswith("preset "):
         return _about(allow, message + (": move it up" if differing else ": remove it"))
     if allow.rule.methods and not by.rule.methods:
@@ -125,6 +138,8 @@ def _name(entry: Allow | Deny) -> str:
 
 def _differing(first: Allow, second: Allow) -> Iterator[str]:
     for name in _SETTINGS:
+        if name == "limits" and first.rule.limits == second.rule.limits:
+            continue  # A push has a default of its own.
         one, other = (first, second) if name == "limits" else (first.rule, second.rule)
         if getattr(one, name) is not getattr(other, name) and getattr(one, name) != getattr(other, name):
             yield f"`{name}`"
@@ -214,13 +229,21 @@ def _covers(outer: AllowRule, inner: AllowRule) -> bool:
         and _within(_query(inner), _query(outer))
         and (outer.allows_websocket or not inner.allows_websocket)
         and _paths_cover(outer, inner)
+        and (not outer.reader or all(getattr(outer, key) == getattr(inner, key) for key in PROTOCOLS))
     )
+
+
+def _undoes(later: AllowRule, reading: AllowRule) -> bool:
+    """True if `later` admits, unread, the POSTs that `reading` refuses."""
+    posts = not later.reader and _within(["POST"], later.methods)
+    return posts and _overlap(later, reading) and _paths_cover(later, reading)
 
 
 def _overlap(one: AllowRule, other: AllowRule) -> bool:
     """Asked only of neighbours, whose hosts and paths overlap."""
     methods = not one.methods or not other.methods or not set(one.methods).isdisjoint(other.methods)
-    return methods and not _endpoints(one).isdisjoint(_endpoints(other))
+    protocols = not (one.reader and other.reader) or one.reader.protocol == other.reader.protocol
+    return methods and protocols and not _endpoints(one).isdisjoint(_endpoints(other))
 
 
 def _denies_all(deny: DenyRule, allow: AllowRule) -> bool:

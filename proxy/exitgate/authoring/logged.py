@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from ipaddress import ip_address
 
+from exitgate.audit import records
 from exitgate.audit.masking import MASK
 from exitgate.audit.records import Record
 from exitgate.audit.stats import summarised_decisions
@@ -13,6 +14,9 @@ from exitgate.policy.addresses import Address
 from exitgate.policy.codes import Code
 from exitgate.policy.decide import Request
 from exitgate.policy.target import Target
+from exitgate.protocols.content import Content
+from exitgate.protocols.endpoints import git_endpoint
+from exitgate.protocols.operation import Operation
 
 OMISSIONS = (MASK, "[private]", "…")
 """What the log puts in place of a credential, a private term and the end of a long URL."""
@@ -37,7 +41,28 @@ def request_of(record: Record) -> Request:
     if record["code"] == Code.METHOD_NOT_ALLOWED and (said := _METHOD.match(record["detail"] or "")):
         # The method that was refused may have come in an override header, and a refused body is not counted.
         method, has_body = said[1] or said[3], has_body or bool(said[2])
-    return Request(target, method, has_body, websocket, linked=bool(record.get("linked_from")))
+    linked = bool(record.get("linked_from"))
+    return Request(target, method, has_body, websocket, linked, _content_of(record, target))
+
+
+def operations_of(record: Record) -> list[Operation]:
+    """Those that the record lists. Raises ValueError."""
+    return [
+        Operation.parse(text)
+        for text in record.get("operations") or ()
+        if not text.startswith(records.OTHERS)
+    ]
+
+
+def _content_of(record: Record, target: Target) -> Content | None:
+    """None if the log does not show what the request did."""
+    if operations := operations_of(record):
+        return Content.of(operations)
+    if record["code"] == Code.OPERATION_NOT_ALLOWED:
+        return Content({})
+    if git_endpoint(target.path) and target.resource.endswith("git-upload-pack"):
+        return Content.of([Operation("git", "read")])
+    return None
 
 
 def address_of(record: Record) -> Address | None:
@@ -64,6 +89,7 @@ def refused_hop(record: Record) -> Record | None:
         return None
     asked = {"method": said[2], "url": said[3], "host": target.host.name, "port": target.port, "kind": "http"}
     outcome = {"code": said[1], "decision": "deny", "address": None, "detail": None, "hop": True}
+    asked["operations"] = ()
     return record | asked | outcome | {"bytes_up": 0, "bytes_down": 0, "redirected_from": record["url"]}
 
 
@@ -81,7 +107,7 @@ def split_summary(event: Record) -> Iterator[Record]:
 
 
 def by_the_rules(record: Record) -> bool:
-    """True if an allow or deny rule about hosts, ports, methods, paths or queries refused the request."""
+    """True if an allow or deny rule about where it went, or what it did, refused the request."""
     if record["code"] == Code.PROTOCOL_NOT_ALLOWED and record["detail"]:
         return bool(_BY_A_RULE.search(record["detail"]))
     return record["code"] in _MISSES

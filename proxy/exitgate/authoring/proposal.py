@@ -68,12 +68,14 @@ def _scope(record: Record, request: Request) -> Fields:
         return {"host": request.target.host.name, "ports": [port]} | (
             {"tcp": True} if port in _NOT_HTTP else {}
         )
+    if request.content and not request.content.readings:
+        raise ValueError("only a rule that reads nothing would admit it, and with it all else")
     # A host that has a rule is limited on purpose. On a new one, the next download has another path.
-    if record["code"] == Code.HOST_NOT_ALLOWED and only_reads(request):
+    if record["code"] == Code.HOST_NOT_ALLOWED and only_reads(request) and not request.content:
         return origin_fields(request.target) | {"methods": [request.method]}
     scope = scope_fields(request)
     if record.get("hop"):
-        del scope["query"]
+        scope.pop("query", None)
     named = unquote(request.target.path) + "".join(query_names(request.target.query))
     if record["url"].endswith("…") or any(mark in named for mark in OMISSIONS):
         raise ValueError("the log does not have the whole path and query")

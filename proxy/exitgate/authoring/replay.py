@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from exitgate.audit.records import Record
+from exitgate.audit.records import OTHERS, Record
 from exitgate.authoring.logged import OMISSIONS, address_of, by_the_rules, refused_hop, request_of
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.decide import Verdict, rehearse, tunnels
 from exitgate.policy.identity import identify_source
 from exitgate.policy.model import Policy, Profile
 from exitgate.policy.target import INTERNAL_HOST
+from exitgate.protocols.content import Content
+from exitgate.protocols.endpoints import could_be
+from exitgate.protocols.operation import Operation
 
 _STRICTNESS = {"ask": 1, "deny": 2}
 
@@ -109,7 +112,17 @@ def _profile(record: Record, policy: Policy) -> Profile:
 
 def _judge(record: Record, profile: Profile) -> Verdict:
     address = address_of(record)
-    verdict = rehearse(profile, request_of(record), addresses=[address] if address else [])
+    request, addresses = request_of(record), [address] if address else []
+    if request.content is None and request.target.resource.endswith("git-receive-pack"):
+        request = request._replace(content=Content.of([Operation("git", "prepare-push")]))
+    verdict = rehearse(profile, request, addresses=addresses)
+    reader = verdict.allow.rule.reader if verdict.allow else None
+    if (
+        reader
+        and request.content is None
+        and not could_be(reader.protocol, request.method, request.target.path)
+    ):
+        verdict = rehearse(profile, request._replace(content=Content({})), addresses=addresses)
     if allow := verdict.allow:
         for size, limit, code in (
             (record["bytes_up"], allow.limits.request_bytes, Code.REQUEST_TOO_LARGE),
@@ -135,10 +148,21 @@ def _doubt(record: Record, verdict: Verdict) -> str | None:
         "the requests inside were never seen": record["method"] == "CONNECT"
         and not tunnelled
         and (opened or verdict.code is Code.PROTOCOL_NOT_ALLOWED),
+        "the log does not show all that it did": _hides_operations(record, verdict),
         "its address was never looked up": opened and address_of(record) is None,
         "its grant may not cover it": opened and record["grant"],
     }
     return "; ".join(doubt for doubt, holds in doubts.items() if holds) or None
+
+
+def _hides_operations(record: Record, verdict: Verdict) -> bool:
+    listed = record.get("operations") or ()
+    if verdict.code is Code.OPERATION_NOT_ALLOWED:  # Another rule may read other values.
+        return any(text.startswith("json ") for text in listed)
+    if verdict.allow is None or verdict.allow.rule.reader is None:
+        return False
+    unread = not listed and request_of(record).content is None
+    return unread or any(mark in text for text in listed for mark in (OTHERS, *OMISSIONS))
 
 
 def _is_incomplete(record: Record) -> bool:

@@ -1,9 +1,9 @@
 """Turns logged traffic into the policy that admits it.
 
 On a new host, reading is allowed everywhere, since tomorrow's downloads have other paths. Everything else is
-allowed only below the paths where it was seen. A host that the given policy limits keeps its settings, and
-gains only what was asked. No host becomes a wildcard, and no address that is not public is excepted unless a
-rule of the given policy already excepts it.
+allowed only below the paths where it was seen, and only for the operations that the log shows. A host that
+the given policy limits keeps its settings, and gains only what was asked. No host becomes a wildcard, and no
+address that is not public is excepted unless a rule of the given policy already excepts it.
 """
 
 import contextlib
@@ -27,9 +27,10 @@ from exitgate.policy.document import DEFAULT_PROFILE, VERSION
 from exitgate.policy.inheritance import strictest
 from exitgate.policy.model import Allow, Policy, Profile
 from exitgate.policy.names import Host
-from exitgate.policy.narrow import Fields, origin_fields, warning
+from exitgate.policy.narrow import Fields, operation_fields, operation_path, origin_fields, warning
 from exitgate.policy.rules import AllowRule
 from exitgate.policy.target import INTERNAL_HOST, Target
+from exitgate.protocols.operation import Operation
 
 MAX_ORIGINS = 100_000
 MAX_ADDED = 200
@@ -69,9 +70,16 @@ class _Use:
     remark: str = ""
     reads: bool = False
     others: dict[str, Prefixes] = field(default_factory=lambda: defaultdict(Prefixes))
+    done: dict[tuple[str, str], set[Operation]] = field(default_factory=lambda: defaultdict(set))
+    """By protocol and path."""
 
-    def add(self, request: Request) -> None:
-        if request.websocket:
+    def add(self, request: Request, operations: Sequence[Operation]) -> None:
+        """Raises ValueError if no rule can name the operations."""
+        if operations:
+            path = operation_path(operations[0], request.target)
+            operation_fields(path, operations)
+            self.done[operations[0].protocol, path].update(operations)
+        elif request.websocket:
             self.others[_WEBSOCKET].add(request.target.path)
         elif request.method not in ("GET", "HEAD", "CONNECT"):
             self.others[request.method].add(request.target.path)
@@ -89,10 +97,12 @@ class _Use:
         for scope in [{}] if self.kept.get("tls") == "tunnel" else self._scopes():
             rule = origin_fields(self.origin) | scope | self.kept
             writes = scope and not {"GET", "HEAD"}.issuperset(scope.get("methods", ["any"]))
-            wide = "This admits every path." if writes and "paths" not in rule else ""
+            wide = "This admits every path." if writes and rule.keys().isdisjoint(("paths", "model")) else ""
             yield Remarked(rule, f"{self.remark} {wide}".strip())
 
     def _scopes(self) -> Iterator[Fields]:
+        for (_, path), operations in sorted(self.done.items()):
+            yield operation_fields(path, sorted(operations))
         methods: dict[tuple[str, ...], list[str]] = defaultdict(list)
         if self.reads:
             methods[()] += ["GET", "HEAD"]
@@ -213,7 +223,12 @@ class _Traffic:
         if refused:
             blind = " before its method was seen" if request.method == "CONNECT" else ""
             use.remark = _REFUSED.format(blind)
-        use.add(request)
+        # A clone that was refused at its head was never read, but its URL says what it was.
+        known = request.content if refused or record.get("operations") else None
+        try:
+            use.add(request, known.reading().operations if known else ())
+        except ValueError:
+            self._leave_out(target, "no rule can describe some of its operations.")
 
     def _closed(self, target: Target, address: Address | None) -> None:
         """Only the user may open a port in a run that observes, or an address that is not public."""
@@ -325,7 +340,7 @@ def _adds_protection(allow: Allow, other: Allow, profile: Profile) -> bool:
 
 
 def _kept(allow: Allow | None, target: Target) -> Fields:
-    """A given rule's settings, and its limits on paths and queries."""
+    """A given rule's settings, and its limits on paths, queries and operations."""
     if allow is None or not allow.where:
         return {}
     kept = {

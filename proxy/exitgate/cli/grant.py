@@ -39,6 +39,9 @@ def issue(
         str | None, typer.Option(metavar="RATE", help="Requests, as in 10/s or 600/m.")
     ] = None,
     max_concurrency: Annotated[int | None, typer.Option(metavar="N", min=1, help="Requests at once.")] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Tokens of model APIs in all, in and out.")
+    ] = None,
     key: Annotated[
         str | None,
         typer.Option(
@@ -75,6 +78,7 @@ def issue(
         max_download=max_download,
         max_rate=max_rate,
         max_concurrency=max_concurrency,
+        max_tokens=max_tokens,
     )
     _compare_with_policy(policy, profile, secret or [])
     expires = issued.expires.isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -26,7 +26,7 @@ from exitgate.policy.fields import did_you_mean
 from exitgate.policy.index import HostIndex
 from exitgate.policy.model import Allow, Deny, Policy, Profile, Secret
 from exitgate.policy.names import Host, HostPattern
-from exitgate.policy.rules import AllowRule, Limits, Scope
+from exitgate.policy.rules import PUSH_BYTES, AllowRule, Limits, Scope
 
 if TYPE_CHECKING:
     from exitgate.policy.terms import Terms
@@ -152,7 +152,7 @@ class Loader:
         prefix = f"{name}." if parent else ""
         presets = list(self._presets_of(name, section, at))
         allows = [
-            Allow(rule, f"{origin}: {rule.host}", where, limits.overlaid(rule.limits))
+            Allow(rule, f"{origin}: {rule.host}", where, _limits_of(rule, limits))
             for rule, origin, where in self._allow_rules(section, at, prefix, presets)
         ]
         observe = self._observe or (section.mode or self._top.mode) == "observe"
@@ -266,6 +266,12 @@ def _check_searchable(allows: Sequence[Allow], credentials: str) -> None:
                 f"{allow.where}: `credentials: {credentials}` cannot be enforced under {allow.label}, "
                 "which hides what is sent: add `credentials: ignore` to that rule"
             )
+
+
+def _limits_of(rule: AllowRule, inherited: Limits) -> Limits:
+    if rule.git and rule.git.push:
+        inherited = Limits(request_bytes=PUSH_BYTES).overlaid(inherited)
+    return inherited.overlaid(rule.limits)
 
 
 def _tunnel_over(scope: Scope, allows: Sequence[Allow]) -> Allow | None:

@@ -1,5 +1,6 @@
 """YAML or JSON text as plain data that remembers its lines, so that every error can name one."""
 
+import json
 import re
 from typing import Any
 
@@ -17,6 +18,7 @@ MAX_VALUES = 3_000_000
 MAX_ERRORS_SHOWN = 10
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_JSON_LITERAL = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?")
 _HINTS = (
     (r"(?:^|[\s\[,])\*", 'put a wildcard in quotes, as in "*.example.com"'),
     (r"^ *\t", "indent with spaces, not tabs"),
@@ -103,6 +105,9 @@ class Source:
             return [self._read(item, (*location, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._read_mapping(node, location)
+        # Under a JSON Pointer, 1 and "1" are different values.
+        if "json" in location and _is_json_literal(node, location):
+            return json.loads(node.value)
         return None if node.tag.endswith(":null") else node.value
 
     def _read_mapping(self, node: yaml.MappingNode, location: Location) -> dict[str, Any]:
@@ -129,6 +134,11 @@ class Source:
         return PolicyError(
             f"{self._at(mark.line + 1)}: not valid YAML ({getattr(error, 'problem', '')}): {fix}"
         )
+
+
+def _is_json_literal(node: yaml.Node, location: Location) -> bool:
+    under_pointer = any(str(step).startswith("/") for step in location[-2:])
+    return under_pointer and not getattr(node, "style", None) and bool(_JSON_LITERAL.fullmatch(node.value))
 
 
 def real_problems(invalid: ValidationError) -> list[ErrorDetails]:

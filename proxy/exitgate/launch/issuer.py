@@ -25,7 +25,7 @@ from exitgate.config.state import State, default_state_path
 from exitgate.errors import ExitgateError
 from exitgate.policy import grants
 from exitgate.policy.document import DEFAULT_PROFILE
-from exitgate.policy.rules import Scope
+from exitgate.policy.rules import Permit
 from exitgate.policy.units import format_duration, parse_duration
 from exitgate.store import open_ledger
 
@@ -72,6 +72,7 @@ class Issuer:
         max_download: int | str | None = None,
         max_rate: str | None = None,
         max_concurrency: int | None = None,
+        max_tokens: int | None = None,
     ) -> Grant:
         """Narrow `profile` to the rules in `allow`, if given, and to the secrets that are named."""
         budget = {
@@ -80,6 +81,7 @@ class Issuer:
             "download_bytes": max_download,
             "rate": max_rate,
             "concurrency": max_concurrency,
+            "tokens": max_tokens,
         }
         terms = {
             "id": randomness.token_hex(8),
@@ -134,8 +136,8 @@ def _state(path: StrPath | None) -> State:
     return State(Path(path) if path else default_state_path())
 
 
-def _scope(rule: str | Mapping[str, object]) -> Scope:
-    return parse_rule(rule if isinstance(rule, str) else json.dumps(dict(rule)), Scope)
+def _scope(rule: str | Mapping[str, object]) -> Permit:
+    return parse_rule(rule if isinstance(rule, str) else json.dumps(dict(rule)), Permit)
 
 
 def _lifetime(ttl: timedelta | float | str) -> float:

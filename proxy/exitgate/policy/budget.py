@@ -8,7 +8,7 @@ from exitgate.policy.document import Budget
 from exitgate.policy.grants import MAX_TTL
 from exitgate.policy.identity import Client
 
-type Kind = Literal["requests", "upload_bytes", "download_bytes", "rate", "concurrency"]
+type Kind = Literal["requests", "upload_bytes", "download_bytes", "tokens", "rate", "concurrency"]
 
 _FOREVER = 100 * 365 * 86400
 
@@ -42,6 +42,7 @@ def _counters(budget: Budget, holder: Literal["client", "grant"], name: str, per
         ("requests", budget.requests),
         ("upload_bytes", budget.upload_bytes),
         ("download_bytes", budget.download_bytes),
+        ("tokens", budget.tokens),
         ("concurrency", budget.concurrency),
     )
     for kind, limit in totals:

@@ -1,4 +1,4 @@
-"""The decision on a request, made from its head alone and before any look-up."""
+"""The decision on a request, made before any look-up: from its head, and again once its content is read."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,9 +10,13 @@ from exitgate.policy.index import HostIndex
 from exitgate.policy.inheritance import inheriting
 from exitgate.policy.model import Allow, Deny, Profile
 from exitgate.policy.names import HostPattern
+from exitgate.policy.operations import HINTS
 from exitgate.policy.paths import query_names, read_path
-from exitgate.policy.rules import AllowRule, Scope
+from exitgate.policy.rules import AllowRule, Permit, Scope
 from exitgate.policy.target import DEFAULT_PORTS, INTERNAL_HOST, Target
+from exitgate.protocols.content import UNREAD, Content, Reader
+from exitgate.protocols.endpoints import other_git_spelling
+from exitgate.text.printable import printable
 
 type Space = HostIndex[Scope] | None
 """The destinations of a grant. None narrows nothing."""
@@ -25,6 +29,8 @@ class Request(NamedTuple):
     websocket: bool = False
     linked: bool = False
     """The client was given this URL."""
+    content: Content | None = None
+    """None until the request is read. A rule about operations lets it pass so far, and never any further."""
 
 
 class Verdict(NamedTuple):
@@ -111,8 +117,11 @@ def rehearse(
 def _decide(profile: Profile, request: Request, space: Space) -> Verdict:
     _refuse_denied(_denies_about(profile, request.target), request)
     verdict = _first_allow(profile, request)
+    if verdict.allow and verdict.allow.rule.git:
+        other = request._replace(target=_other_spelling(request.target))
+        _refuse_denied(_denies_about(profile, request.target), other)
     if verdict.allow and space is not None and not within(space, request):
-        raise Refusal(Code.OUT_OF_SCOPE, f"This grant does not cover {_describe(request)}.", rule="grant")
+        raise Refusal(Code.OUT_OF_SCOPE, _beyond_grant(space, request), rule="grant")
     return verdict
 
 
@@ -169,10 +178,26 @@ def miss(rule: Scope, request: Request) -> Miss | None:
         return Miss(3, Code.METHOD_NOT_ALLOWED, f"{method} with a body is not allowed for {target.host}.")
     if request.websocket and not rule.allows_websocket:
         return Miss(4, Code.PROTOCOL_NOT_ALLOWED, f"WebSockets are not allowed for {target.host}.")
-    if rule.paths and not any(prefix.admits(read_path(target.path)) for prefix in rule.paths):
+    if rule.paths and not _path_fits(rule, target):
         return Miss(5, Code.PATH_NOT_ALLOWED, f"This path is not allowed for {target.host}.")
     if rule.query != "any" and not _query_fits(rule.query, target.query):
         return Miss(6, Code.QUERY_NOT_ALLOWED, f"This query is not allowed for {target.host}.")
+    return None if request.content is None else _content_miss(rule, request.content, target)
+
+
+def _content_miss(rule: Scope, content: Content, target: Target) -> Miss | None:
+    if not (isinstance(rule, Permit) and rule.reader):
+        return None
+    reading = content.readings.get(rule.reader, UNREAD)
+    if reading.problem:
+        message = (
+            f"The rule for {target.host} admits only {rule.reader.protocol} requests: {reading.problem}."
+        )
+        return Miss(7, Code.OPERATION_NOT_ALLOWED, message)
+    for depth, operation in enumerate(reading.operations, 8):
+        if not rule.permits(operation, target.path):
+            message = f"{printable(str(operation), 200)} is not allowed for {target.host}."
+            return Miss(depth, Code.OPERATION_NOT_ALLOWED, message + HINTS.get(operation[:2], ""))
     return None
 
 
@@ -190,6 +215,39 @@ def _miss_link(request: Request, candidates: Sequence[Allow]) -> Miss | None:
     elif request.linked:
         return None
     return Miss(7, Code.URL_NOT_LINKED, f"No page, search or redirect gave this client that URL of {host}.")
+
+
+def readers(profile: Profile, request: Request, space: Space = None) -> list[Reader]:
+    """Return what must read a request before it can be decided: each rule's that might come to judge it."""
+    head, host = request._replace(content=None), request.target.host
+    found: dict[Reader, None] = {}
+    for rules in ([allow.rule for allow in profile.allow.about(host)], space.about(host) if space else []):
+        for rule in rules:
+            if miss(rule, head) is None:
+                if isinstance(rule, Permit) and rule.reader:
+                    found[rule.reader] = None
+                elif not (isinstance(rule, AllowRule) and rule.urls == "linked"):
+                    break
+    return list(found)
+
+
+def _beyond_grant(space: HostIndex[Scope], request: Request) -> str:
+    if request.content and within(space, request._replace(content=None)):
+        done = ", ".join(map(str, request.content.reading().operations[:10]))
+        return f"This grant does not cover {printable(done, 200) or 'what this request does'}."
+    return f"This grant does not cover {_describe(request)}."
+
+
+def _path_fits(rule: Scope, target: Target) -> bool:
+    if any(prefix.admits(read_path(target.path)) for prefix in rule.paths or ()):
+        return True
+    if not (isinstance(rule, Permit) and rule.git):
+        return False
+    return any(prefix.admits(read_path(_other_spelling(target).path)) for prefix in rule.paths or ())
+
+
+def _other_spelling(target: Target) -> Target:
+    return target._replace(resource=other_git_spelling(target.path))
 
 
 def _query_fits(allowed: str | tuple[str, ...], query: str) -> bool:

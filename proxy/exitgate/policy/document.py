@@ -44,6 +44,7 @@ class Budget(Section):
     requests: Count = math.inf
     upload_bytes: Size = math.inf
     download_bytes: Size = math.inf
+    tokens: Count = math.inf
     per: Duration = 3600
     rate: Rate | None = None
     concurrency: Count = math.inf

@@ -5,6 +5,7 @@ is the version and is signed too. Only public keys are needed to check one.
 """
 
 import base64
+import math
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -16,7 +17,7 @@ from pydantic import FiniteFloat, ValidationError
 from exitgate.policy.document import DEFAULT_PROFILE, Budget
 from exitgate.policy.fields import Many, Name, Section, Some
 from exitgate.policy.index import HostIndex
-from exitgate.policy.rules import Scope
+from exitgate.policy.rules import Permit, Scope
 
 MAX_TOKEN_LENGTH = 32 * 1024
 MAX_TTL = 30 * 86400
@@ -38,9 +39,15 @@ class Claims(Section):
     client: Name
     profile: Name = DEFAULT_PROFILE
     expires: FiniteFloat
-    allow: Some[Scope] | None = None
+    allow: Some[Permit] | None = None
     secrets: Many[Name] = ()
     budget: Budget | None = None
+
+    @cached_property
+    def reads(self) -> bool:
+        """True if some of its terms are about what a request does."""
+        counts_tokens = self.budget is not None and self.budget.tokens != math.inf
+        return counts_tokens or any(rule.reader for rule in self.allow or ())
 
     @cached_property
     def space(self) -> HostIndex[Scope] | None:

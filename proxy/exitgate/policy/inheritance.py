@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from exitgate.policy.model import Allow, Profile
-from exitgate.policy.rules import AllowRule, Scope
+from exitgate.policy.rules import AllowRule, Permit
 
 type Fields = dict[str, Any]
 
-SCOPE_KEYS = frozenset({*Scope.model_fields, "tcp", "urls"})
+SCOPE_KEYS = frozenset({*Permit.model_fields, "tcp", "urls"})
 """The keys that say which requests a rule is about. All others say how to treat them."""
 
 _STRICTEST_FIRST: dict[str, tuple[object, ...]] = {

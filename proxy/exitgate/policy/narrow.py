@@ -10,13 +10,18 @@ from typing import Any
 from exitgate.policy.decide import Request, closest, miss
 from exitgate.policy.inheritance import own_settings, strictest
 from exitgate.policy.model import Profile
+from exitgate.policy.operations import rule_fields
 from exitgate.policy.paths import PathPrefix, query_names
-from exitgate.policy.rules import AllowRule, Scope
+from exitgate.policy.rules import PROTOCOLS, AllowRule, Scope
 from exitgate.policy.target import DEFAULT_PORTS, Target
+from exitgate.protocols.endpoints import git_endpoint
+from exitgate.protocols.operation import Operation
 
 type Fields = dict[str, Any]
 
 MAX_QUERY_NAMES = 32
+
+_CONNECT = Operation("graphql", "connect")
 
 
 def origin_fields(target: Target) -> Fields:
@@ -32,6 +37,8 @@ def scope_fields(request: Request) -> Fields:
     target, fields = request.target, origin_fields(request.target)
     if request.method == "CONNECT":
         return fields
+    if request.content and (operations := request.content.reading().operations):
+        return fields | operation_fields(operation_path(operations[0], target), operations)
     names = sorted(query_names(target.query))
     if "*" in target.path or len(names) > MAX_QUERY_NAMES:
         raise ValueError("no rule can name this path and query")
@@ -42,6 +49,25 @@ def scope_fields(request: Request) -> Fields:
     if target.path != "/":
         fields["paths"] = [target.path]
     return fields | {"query": names or "none"} | ({"websocket": True} if request.websocket else {})
+
+
+def operation_path(operation: Operation, target: Target) -> str:
+    """The path for a rule on such operations. A model's needs none, since it admits only calls."""
+    if operation.protocol == "git" and (endpoint := git_endpoint(target.path)):
+        return endpoint.repository.removesuffix(".git")
+    return "" if operation.protocol == "model" else target.path.removesuffix("/")
+
+
+def operation_fields(path: str, operations: Sequence[Operation]) -> Fields:
+    """Raises ValueError if no rule can say just that."""
+    opens_socket = _CONNECT in operations
+    # A rule must list some field, and this one runs nothing.
+    key = rule_fields(
+        [Operation("graphql", "query", "__typename")] if set(operations) == {_CONNECT} else operations
+    )
+    if not key or "*" in path:
+        raise ValueError("no rule can name these operations")
+    return ({"paths": [path]} if path else {}) | key | ({"websocket": True} if opens_socket else {})
 
 
 def with_settings(profile: Profile, request: Request, scope: Fields) -> Fields:
@@ -66,6 +92,8 @@ def breadth(rule: Fields) -> list[str]:
     """What a rule admits besides the requests that it was made for, and the paths below theirs."""
     if rule.get("tls") == "tunnel" or rule.get("tcp"):
         return ["everything on this port, unread"]
+    if not rule.keys().isdisjoint(PROTOCOLS):
+        return [] if "paths" in rule or "model" in rule else ["these operations on every path"]
     unlimited = {
         "every method": "methods" not in rule,
         "every path": "paths" not in rule,

@@ -30,6 +30,17 @@ from exitgate.policy.fields import Many, Section, key_error
 from exitgate.policy.paths import MAX_DECODINGS
 from exitgate.protocols.operation import Operation
 
+HINTS = {
+    (
+        "git",
+        "force-push",
+    ): " A push counts as forced unless the commits that it sends lead back to the old tip.",
+    ("git", "prepare-push"): " The repository is read-only.",
+    ("mcp", "listen"): " The rule needs `paths`.",
+    ("mcp", "close"): " The rule needs `paths`.",
+}
+"""What a refusal adds where the operation's name does not say enough."""
+
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\:=])\.\.(?:$|[/\\?#;\0 ])")
 _FIELD = re.compile(r"[A-Za-z0-9_*]+")
 _POINTER = re.compile(r"(?:/(?:[^/~]|~[01])*)+")
@@ -204,7 +215,7 @@ def _scalars(value: object) -> object:
     return values
 
 
-type Scalar = StrictStr | StrictBool | StrictInt | FiniteFloat | None
+Scalar = StrictStr | StrictBool | StrictInt | FiniteFloat | None
 JsonValues = Annotated[
     dict[
         Annotated[str, AfterValidator(_pointer)],

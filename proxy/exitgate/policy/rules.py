@@ -1,6 +1,7 @@
 """Rules: the requests that each is about, and the settings that an allow rule gives them."""
 
 import re
+import warnings
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, GetJsonSchemaHandler, field_validator, model_validator
@@ -24,8 +25,19 @@ from exitgate.policy.fields import (
     key_error,
 )
 from exitgate.policy.names import HostPattern, suffix_kind
+from exitgate.policy.operations import Git, GraphQL, JsonValues, Mcp, Model, json_permits
 from exitgate.policy.target import DEFAULT_PORTS, split_authority
+from exitgate.protocols.content import Reader
+from exitgate.protocols.operation import Operation
 
+PROTOCOLS = ("git", "graphql", "mcp", "model", "json")
+PUSH_BYTES = 2 << 30
+"""The cap on uploads under `git.push`, where no `request_bytes` is written."""
+
+# pydantic's own `json` is a deprecated method.
+warnings.filterwarnings("ignore", 'Field name "json" in "Permit" shadows')
+
+_USUAL_MCP_PATH = re.compile(r"(?:/api)?(?:/v[0-9]+)?(?:/mcp)?/?")
 _SHORT_FORM = re.compile(r"(?:([a-zA-Z]+)://)?([^/?#]*)(.*)", re.DOTALL)
 _RANGE_IN_A_URL = re.compile(r"(?:[a-zA-Z]+://)?[0-9.]+/[0-9]{1,2}(?::[0-9]+)?/?")
 _BARE_ADDRESSES = re.compile(r"[0-9.]+/[0-9]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(/[0-9]+)?")
@@ -102,7 +114,7 @@ class DenyRule(Match):
 
 
 class Scope(Match):
-    """A space of destinations: all of a grant's or a secret's rule, and the first half of an allow rule."""
+    """A space of destinations: all of a secret's rule, and the first part of an allow rule."""
 
     schemes: Some[Annotated[Literal["http", "https"], AnyCase]] = ("http", "https")
     query: Literal["any", "none"] | tuple[str, ...] = "any"
@@ -140,7 +152,52 @@ class Scope(Match):
         return bool(self.methods or self.paths) or self.query != "any" or self.websocket is False
 
 
-class AllowRule(Scope):
+class Permit(Scope):
+    """Destinations, and what may be done there: all of a grant's rule, and what an allow rule admits."""
+
+    git: Git | None = None
+    graphql: GraphQL | None = None
+    mcp: Mcp | None = None
+    model: Model | None = None
+    json: JsonValues | None = None  # type: ignore[assignment]
+
+    @model_validator(mode="after")
+    def _check_protocol(self) -> Self:
+        if self.model_fields_set.isdisjoint(PROTOCOLS):
+            return self
+        first, *others = (key for key in PROTOCOLS if key in self.model_fields_set)
+        if others:
+            raise key_error(others[0], f"a request is of one protocol: give `{first}` a rule of its own")
+        if self.websocket and first != "graphql":
+            raise key_error("websocket", f"a WebSocket's messages cannot be read as `{first}`: remove one")
+        return self
+
+    @property
+    def reader(self) -> Reader | None:
+        """What must read a request before this rule can admit it."""
+        protocol = next((key for key in PROTOCOLS if getattr(self, key) is not None), None)
+        return Reader(protocol, tuple(sorted(self.json or ()))) if protocol else None
+
+    def permits(self, operation: Operation, path: str) -> bool:
+        if self.mcp and operation.action in ("listen", "close"):
+            # Only headers tell these from any other GET or DELETE, so they do not pass all over a host.
+            return bool(self.paths or _USUAL_MCP_PATH.fullmatch(path))
+        if section := self.git or self.graphql or self.mcp or self.model:
+            return section.permits(operation)
+        return self.json is None or json_permits(self.json, operation)
+
+    @property
+    def allows_websocket(self) -> bool:
+        if self.websocket is None and self.reader:
+            return bool(self.graphql and self.graphql.subscription) and self.methods is None
+        return super().allows_websocket
+
+    @property
+    def looks_inside(self) -> bool:
+        return super().looks_inside or self.reader is not None
+
+
+class AllowRule(Permit):
     """Requests to admit, and how to treat them."""
 
     limits: Limits | None = None
@@ -172,6 +229,8 @@ class AllowRule(Scope):
             raise key_error("websocket", "a WebSocket's messages cannot be recorded: remove this or `record`")
         if self.urls == "linked":
             self._check_linked()
+        if self.deliver != "raw" and (self.git or self.mcp or self.model):
+            raise key_error("deliver", "this protocol's clients cannot read a page: remove one of the keys")
         if self.quarantine == "flag" and not self.capture and self.deliver == "raw":
             raise key_error("quarantine", "no page is converted here: add `capture: true` or `deliver: text`")
         for network in self.private_addresses:
@@ -180,6 +239,10 @@ class AllowRule(Scope):
         return self
 
     def _check_linked(self) -> None:
+        if self.reader:
+            raise key_error(
+                self.reader.protocol, "`urls: linked` lets a client send nothing: remove one of them"
+            )
         if not {"GET", "HEAD"}.issuperset(self.methods or ()):
             raise key_error("methods", "`urls: linked` admits only GET and HEAD: write under another rule")
         if self.websocket:
@@ -198,6 +261,7 @@ class AllowRule(Scope):
         setting = "tcp: true" if self.tcp else "tls: tunnel"
         asked = self.model_fields_set
         needs_sight = {
+            **{key: key in asked for key in PROTOCOLS},
             "methods": self.methods,
             "paths": self.paths,
             "query": self.query != "any",

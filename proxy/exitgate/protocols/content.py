@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 from urllib.parse import unquote
 
 from exitgate.protocols.message import Message
-from exitgate.protocols.operation import Operation, Unreadable
+from exitgate.protocols.operation import Operation, Reading, Refuser, Unreadable
 
 
 class Reader(NamedTuple):
@@ -15,12 +15,7 @@ class Reader(NamedTuple):
     pointers: tuple[str, ...] = ()
 
 
-class Reading(NamedTuple):
-    """`problem` says why there are no operations. `max_output` is the most tokens that a model may write."""
-
-    operations: Sequence[Operation] = ()
-    problem: str | None = None
-    max_output: int | None = None
+UNREAD = Reading(problem="it was not read as one")
 
 
 class Content(NamedTuple):
@@ -34,7 +29,7 @@ class Content(NamedTuple):
 
     def reading(self, reader: Reader | None = None) -> Reading:
         """Return that reader's, or else the first that found any operation."""
-        readings = [self.readings[reader]] if reader in self.readings else []
+        readings = [self.readings[reader]] if reader and reader in self.readings else []
         return next((each for each in (*readings, *self.readings.values()) if each.operations), Reading())
 
 
@@ -63,8 +58,16 @@ def _read(message: Message, reader: Reader, websocket: bool) -> Reading:
     from exitgate.protocols import mcp, model, strict_json
 
     if reader.protocol == "model":
-        call = model.read(message)
-        return Reading(call.operations, max_output=call.max_output)
+        return model.read(message)
     return Reading(
         mcp.read(message) if reader.protocol == "mcp" else strict_json.read(message, reader.pointers)
     )
+
+
+def refuser(message: Message, readers: Iterable[Reader]) -> Refuser | None:
+    """Return how to tell this request's client of a refusal, where a plain 403 would not be shown."""
+    from exitgate.protocols import git, mcp
+
+    makers = {"git": git.refuser, "mcp": mcp.refuser}
+    found = (makers[reader.protocol](message) for reader in readers if reader.protocol in makers)
+    return next(filter(None, found), None)

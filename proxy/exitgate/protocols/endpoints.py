@@ -9,6 +9,8 @@ from exitgate.protocols.operation import Unreadable
 
 type Protocol = Literal["git", "graphql", "mcp", "model", "json"]
 
+MODEL_LIST = re.compile(r"/v1(?:alpha|beta)?(?:/openai)?/models(?:/[^/:]+)?\Z")
+
 _GIT = re.compile(r"/(?:(info/refs|git-upload-pack|git-receive-pack)\Z|(?:info/lfs|gitlab-lfs)/(.+))")
 _MODEL = re.compile(
     r"(?:/v1/messages(?P<anthropic>/count_tokens)?"
@@ -40,11 +42,29 @@ def git_endpoint(path: str) -> GitEndpoint | None:
     return GitEndpoint(path[: match.start()], match[1] or match[2], bool(match[2])) if match else None
 
 
+def other_git_spelling(path: str) -> str:
+    """Return the path with `.git` added to its repository, or taken off."""
+    if not (found := git_endpoint(path)) or found.repository.endswith(".git.git"):
+        return path
+    name = found.repository
+    return (name.removesuffix(".git") if name.endswith(".git") else f"{name}.git") + path[len(name) :]
+
+
 def model_endpoint(path: str) -> ModelEndpoint | None:
     if not (match := _MODEL.search(path)):
         return None
     counts = any(match.group("anthropic", "openai", "gemini"))
     return ModelEndpoint(match["model"] or match["deployment"], counts)
+
+
+def could_be(protocol: str, method: str, path: str) -> bool:
+    """False if no headers and no body could make a request one of this protocol."""
+    if protocol == "git":
+        return git_endpoint(path) is not None
+    if protocol == "model":
+        return bool(model_endpoint(path) if method == "POST" else MODEL_LIST.search(path))
+    methods = {"graphql": ("GET", "POST"), "mcp": ("GET", "POST", "DELETE"), "json": ("POST", "PUT", "PATCH")}
+    return method in methods[protocol]
 
 
 def recognise(head: Message) -> Protocol | None:

@@ -17,7 +17,7 @@ from dulwich.refs import Ref, check_ref_format
 from exitgate.protocols import pack, strict_json
 from exitgate.protocols.endpoints import git_endpoint
 from exitgate.protocols.message import Message
-from exitgate.protocols.operation import MAX_OPERATIONS, Operation, Reply, Unreadable, checked_name
+from exitgate.protocols.operation import MAX_OPERATIONS, Operation, Refuser, Reply, Unreadable, checked_name
 
 MAX_COMMAND_BYTES = 16 << 20
 
@@ -158,16 +158,20 @@ def _read_lfs(message: Message, endpoint: str) -> Operation:
     return Operation("git", "lfs-upload", _ref(str(ref).encode()) if named else "")
 
 
-def refusal(message: Message, reason: str) -> Reply | None:
+def refuser(message: Message) -> Refuser | None:
     """git prints the body of a 403 only for its first request. Later it needs a report on each ref."""
     with suppress(Unreadable):
         found = git_endpoint(message.path)
+        if found and found.name == "info/refs":
+            return lambda reason: Reply(403, "text/plain; charset=utf-8", f"{reason}\n".encode())
         if found and found.lfs:
-            return Reply(403, _LFS_TYPE, json.dumps({"message": reason}).encode())
+            return lambda reason: Reply(403, _LFS_TYPE, json.dumps({"message": reason}).encode())
         if found and found.name == "git-receive-pack":
             push = read_push(message.stream())
             if not {"report-status", "report-status-v2"}.isdisjoint(push.capabilities):
-                return Reply(200, "application/x-git-receive-pack-result", _report(push, reason))
+                return lambda reason: Reply(
+                    200, "application/x-git-receive-pack-result", _report(push, reason)
+                )
     return None
 
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from exitgate.protocols import strict_json
 from exitgate.protocols.message import Message, only
-from exitgate.protocols.operation import Operation, Reply, Unreadable, checked_name
+from exitgate.protocols.operation import Operation, Refuser, Reply, Unreadable, checked_name
 
 MAX_BATCH = 1000
 REFUSED = -32003
 """The JSON-RPC error code of a refusal, from the range that is left to servers."""
 
 _MEMBERS = ("jsonrpc", "id", "method", "params", "result", "error")
+_NOT_METHODS = ("listen", "close", "response", "completion/prompt", "completion/resource")
 _NAMED_BY = {
     "tools/call": "name",
     "prompts/get": "name",
@@ -49,8 +50,8 @@ def _read_call(call: Any, message: Message) -> Iterator[Operation]:
         _check_header(message, "mcp-method", None)
         yield Operation("mcp", "response")  # to a request of the server's
         return
-    if " " in (method := checked_name(call["method"], "method")):
-        raise Unreadable("its method has a space")
+    if " " in (method := checked_name(call["method"], "method")) or method in _NOT_METHODS:
+        raise Unreadable("its method is not one of MCP's")
     _check_header(message, "mcp-method", method)
     params = strict_json.members(call.get("params") or {}, "name", "uri", "ref", "notifications")
     if key := _NAMED_BY.get(method):
@@ -77,29 +78,30 @@ def _check_header(message: Message, header: str, value: str | None) -> None:
         raise Unreadable(f"its {header} header and its body disagree")
 
 
-def refusal(message: Message, reason: str) -> Reply | None:
+def refuser(message: Message) -> Refuser | None:
     """Clients drop the session at an HTTP error, so each request is answered in JSON-RPC."""
     try:
         body = strict_json.body_of(message)
     except Unreadable:
         return None
-    calls = body[:MAX_BATCH] if isinstance(body, list) else [body]
-    answers = [
-        _answer(call, reason)
-        for call in calls
+    batch = isinstance(body, list)
+    requests = [
+        (call["id"], call["method"] == "tools/call")
+        for call in (body[:MAX_BATCH] if batch else [body])
         if isinstance(call, dict) and "method" in call and isinstance(call.get("id"), str | int)
     ]
-    if not answers:
-        return None
-    return Reply(
-        200, "application/json", json.dumps(answers if isinstance(body, list) else answers[0]).encode()
-    )
+
+    def refuse(reason: str) -> Reply:
+        answers = [{"jsonrpc": "2.0", "id": each} | _error(reason, of_tool) for each, of_tool in requests]
+        return Reply(200, "application/json", json.dumps(answers if batch else answers[0]).encode())
+
+    return refuse if requests else None
 
 
-def _answer(call: dict[str, Any], reason: str) -> dict[str, Any]:
-    answer = {"jsonrpc": "2.0", "id": call["id"]}
-    if call["method"] != "tools/call":
-        return answer | {"error": {"code": REFUSED, "message": reason}}
-    # A host shows a tool's error to the model, and may keep a protocol's error to itself.
-    content = [{"type": "text", "text": reason}]
-    return answer | {"result": {"content": content, "isError": True, "resultType": "complete"}}
+def _error(reason: str, of_tool: bool) -> dict[str, Any]:
+    """A host shows a tool's error to the model, and may keep a protocol's error to itself."""
+    if not of_tool:
+        return {"error": {"code": REFUSED, "message": reason}}
+    return {
+        "result": {"content": [{"type": "text", "text": reason}], "isError": True, "resultType": "complete"}
+    }

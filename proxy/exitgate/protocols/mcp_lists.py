@@ -4,7 +4,7 @@ This is a courtesy: a call is judged whatever the lists said.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from exitgate.protocols.events import Events, data_of
@@ -22,7 +22,7 @@ _LISTS = {
 _ANSWERED_WITH_LISTS = {"tools/list", "prompts/list", "resources/list", "resources/templates/list", "listen"}
 
 
-def lists_follow(operations: list[Operation]) -> bool:
+def lists_follow(operations: Iterable[Operation]) -> bool:
     return any(each.protocol == "mcp" and each.action in _ANSWERED_WITH_LISTS for each in operations)
 
 

@@ -12,7 +12,7 @@ from exitgate.text.codings import PIECE_BYTES, CorruptBody, Decoder
 
 # Brotli and bare deflate have no magic number, so one body could be valid both as it is and decoded.
 _CODINGS = ("", "identity", "gzip", "x-gzip", "zstd")
-_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override", "x-method")
 _CONTENT_TYPE = re.compile(r'([\w.+/-]+)[ \t]*(?:;[ \t]*(?:charset=(?:utf-?8|"utf-?8"))?)?', re.ASCII)
 _AMBIGUOUS_PATH = re.compile(r"[%?#;\\\x00-\x1f]|//|/\.\.?(?:/|$)")
 _PARAMETER_NAME = re.compile(r"[^=\[\0]*")

@@ -8,14 +8,13 @@ network counts as a remote fetch, as does any URL outside the places that hold t
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from exitgate.protocols import strict_json
-from exitgate.protocols.endpoints import model_endpoint
+from exitgate.protocols.endpoints import MODEL_LIST, model_endpoint
 from exitgate.protocols.message import Message, fold
-from exitgate.protocols.operation import Operation, Unreadable, checked_name
+from exitgate.protocols.operation import Operation, Reading, Unreadable, checked_name
 
-_LIST = re.compile(r"/v1(?:alpha|beta)?(?:/openai)?/models(?:/[^/:]+)?\Z")
 _OFFLINE_TOOL = re.compile(
     r"function|custom|namespace|local_shell|apply_patch|computer|computer_use_preview|tool_search|clock"
     r"|tool_reference|tool_definition|tool_search_tool_(?:bm25|regex)(?:_[0-9]{8})?"
@@ -43,21 +42,16 @@ _OUTPUT_LIMITS = {"maxtokens", "maxcompletiontokens", "maxoutputtokens"}
 _fold = lru_cache(maxsize=512)(fold)
 
 
-class Call(NamedTuple):
-    """`max_output` is the most tokens that the request asks for, if it says."""
-
-    operations: list[Operation]
-    max_output: int | None = None
-
-
-def read(message: Message) -> Call:
-    if message.method == "GET" and _LIST.search(message.path):
+def read(message: Message) -> Reading:
+    if message.method == "GET" and MODEL_LIST.search(message.path):
         message.expect("GET")
-        return Call([Operation("model", "list")])
+        return Reading([Operation("model", "list")])
     if not (endpoint := model_endpoint(message.path)):
         raise Unreadable("its path is not that of a call to a model")
     message.expect("POST")
-    body = strict_json.members(strict_json.body_of(message), "model")
+    message.expect_type("application/json")
+    size = len(data := message.read(strict_json.MAX_BYTES))
+    body = strict_json.members(strict_json.parse(data), "model")
     _check_parameters(message)
     if not endpoint.model:
         checked_name(body.get("model"), "model")
@@ -66,10 +60,12 @@ def read(message: Message) -> Call:
     # The path's model or else the body's comes first, as the one that the log names.
     named = [endpoint.model or body["model"], *walk.models]
     models = dict.fromkeys(checked_name(name, "model").removeprefix("models/") for name in named)
-    fetches = dict.fromkeys([*walk.fetches, *filter(_SEARCHING_MODEL.search, models)])
+    fetches = [checked_name(what, "tool") for what in walk.fetches] + list(
+        filter(_SEARCHING_MODEL.search, models)
+    )
     operations = [Operation("model", "count" if endpoint.counts else "call", name) for name in models]
-    operations += [Operation("model", "remote_fetch", checked_name(what, "tool")) for what in fetches]
-    return Call(operations, walk.max_output)
+    operations += [Operation("model", "remote_fetch", what) for what in dict.fromkeys(fetches)]
+    return Reading(operations, decoded_bytes=size, max_output=walk.max_output)
 
 
 def _check_parameters(message: Message) -> None:

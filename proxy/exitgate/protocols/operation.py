@@ -1,5 +1,6 @@
 """What every reader gives."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 MAX_NAME_LENGTH = 4096
@@ -28,12 +29,25 @@ class Operation(NamedTuple):
         return cls(*text.split(" ", 2))
 
 
+class Reading(NamedTuple):
+    """`problem` says why there are no operations. The rest is for estimating what a model's answer costs."""
+
+    operations: Sequence[Operation] = ()
+    problem: str | None = None
+    decoded_bytes: int = 0
+    max_output: int | None = None
+
+
 class Reply(NamedTuple):
     """A refusal in the form that the protocol's clients show to their user."""
 
     status: int
     content_type: str
     body: bytes
+
+
+type Refuser = Callable[[str], Reply]
+"""Makes the answer to one request from a reason. It no longer needs the request's body."""
 
 
 def checked_name(value: object, what: str) -> str:

@@ -1,6 +1,8 @@
 """JSON that every parser reads alike, and the reader behind the `json` key."""
 
+import codecs
 import json
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -22,6 +24,8 @@ _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
 def parse(data: bytes) -> Any:
     """Accept RFC 8259 in UTF-8, less repeated keys, lone surrogates and a byte order mark."""
+    if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Unreadable("its JSON starts with a byte order mark, and must be plain UTF-8")
     if _marks(data) > MAX_VALUES and _marks(_STRING.sub(b"", data, count=2 * MAX_VALUES)) > MAX_VALUES:
         raise Unreadable(f"its JSON has over {MAX_VALUES:,} values")
     try:
@@ -81,6 +85,8 @@ def read(message: Message, pointers: Iterable[str]) -> list[Operation]:
                 raise Unreadable(f"it has no value at {pointer}")
         if isinstance(value, dict | list) or len(str(value)) > MAX_NAME_LENGTH:
             raise Unreadable(f"it has a list, an object or a very long text at {pointer}")
+        if value in (math.inf, -math.inf):
+            raise Unreadable(f"its number at {pointer} is too large")
         found.append(operation_for(pointer, value))
     return found
 

@@ -47,6 +47,12 @@ class TokenCounter:
         self._size = 0
         self._counts: dict[str, int] = {}
         self._unreported = 0  # tokens that were seen after the last report of output
+        self._in_background = False
+
+    @property
+    def reported(self) -> Usage:
+        """What the vendor has said so far."""
+        return Usage(*(sum(self._counts.get(name, 0) for name in names) for names in (_INPUT, _OUTPUT)))
 
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
@@ -60,12 +66,12 @@ class TokenCounter:
     def finish(self, *, whole: bool) -> Usage:
         """`whole` is false if the answer was cut off, or never began."""
         self._read(data_of(self._events.finish()) if self._events else bytes(self._tail))
-        counts = self._counts
-        tokens_in = sum(counts.get(name, 0) for name in _INPUT)
-        tokens_out = sum(counts.get(name, 0) for name in _OUTPUT) + self._unreported
+        tokens_in, tokens_out = self.reported
+        # Where the vendor goes on unseen, it may write all that it is allowed to.
+        unseen = self._in_background or not (whole or self._events)
+        tokens_out = self._max_output if unseen and not tokens_out else tokens_out + self._unreported
         if not tokens_out and not (whole and tokens_in):
-            # Without a stream, the vendor may have written all that it was allowed to.
-            tokens_out = _estimate(self._size) if whole or self._events else self._max_output
+            tokens_out = _estimate(self._size)
         return Usage(tokens_in or max(1, _estimate(self._request_bytes)), tokens_out)
 
     def _read(self, data: bytes) -> None:
@@ -86,6 +92,7 @@ class TokenCounter:
             self._unreported += _estimate(_generated(part))
         for holder in (part, part.get("message"), part.get("response")):
             if isinstance(holder, dict):
+                self._in_background |= holder.get("background") is True
                 self._report(holder.get("usage") or holder.get("usageMetadata"))
 
     def _report(self, usage: object) -> None:

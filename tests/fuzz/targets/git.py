@@ -22,7 +22,8 @@ WORDS = ["0000", "0001", "PACK", "shallow ", "push-cert", "refs/heads/", "object
 
 
 def check(data):
-    git.refusal(push(data), "No.")
+    if refuse := git.refuser(push(data)):
+        assert refuse("No.").body.endswith(b"0000")
     with contextlib.suppress(Unreadable):
         assert all(operation.name.encode() in data for operation in git.read(push(data)))
     # Bytes seldom survive zlib, so they are also tried as a delta, in a pack that lacks the first commit.

@@ -32,7 +32,8 @@ def filtered(chunks, event_stream):
 
 
 def check(data):
-    mcp.refusal(message(data), "No.")
+    if refuse := mcp.refuser(message(data)):
+        assert json.loads(refuse("No.").body)
     with contextlib.suppress(Unreadable):
         operations, body = mcp.read(message(data)), json.loads(data)
         for call in body if isinstance(body, list) else [body]:

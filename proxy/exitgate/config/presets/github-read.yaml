@@ -1,5 +1,5 @@
 # Clone, fetch and download from GitHub. A push is a POST to git-receive-pack, which no rule admits.
-# Git LFS and GraphQL are left out: each reads and writes through one POST endpoint.
+# Git LFS and GraphQL each read and write through one POST endpoint, so their bodies are read.
 version: 1
 allow:
   - host: github.com
@@ -9,10 +9,17 @@ allow:
     schemes: [https]
     methods: [POST]
     paths: [/*/*/git-upload-pack]
+  - host: github.com
+    schemes: [https]
+    methods: [POST]
+    paths: [/*/*/info/lfs/objects/batch]
+    git: read
   - {host: api.github.com, schemes: [https], methods: [GET, HEAD]}
-  # Where archives, raw files and release assets are redirected to.
+  - {host: api.github.com, schemes: [https], methods: [POST], paths: [/graphql], graphql: {query: any}}
+  # Where archives, raw files, release assets and LFS files come from.
   - {host: codeload.github.com, schemes: [https], methods: [GET, HEAD]}
   - {host: raw.githubusercontent.com, schemes: [https], methods: [GET, HEAD]}
   - {host: media.githubusercontent.com, schemes: [https], methods: [GET, HEAD]}
   - {host: objects.githubusercontent.com, schemes: [https], methods: [GET, HEAD]}
   - {host: release-assets.githubusercontent.com, schemes: [https], methods: [GET, HEAD]}
+  - {host: github-cloud.githubusercontent.com, schemes: [https], methods: [GET, HEAD]}

@@ -1,0 +1,108 @@
+import asyncio
+import contextlib
+import json
+import socket
+import threading
+
+import httpx2
+import pytest
+import uvicorn
+from mcp import Client, MCPError
+from mcp.client.streamable_http import streamable_http_client
+from mcp.server.mcpserver import MCPServer
+
+from tests.support.gate import eventually, local
+
+RULE = {"tools": ["read_issue", "search_*"], "resources": ["notes://open/*"], "prompts": ["greet"]}
+
+
+class Server:
+    """The SDK's server. `ran` has each tool, resource and prompt that was used."""
+
+    def __init__(self, json_response):
+        self.ran, server = [], MCPServer("issues", log_level="ERROR")
+        for name in ("read_issue", "search_code", "delete_project"):
+            server.tool(name)(self._function(name))
+        for uri in ("notes://open/a", "notes://closed/a"):
+            server.resource(uri)(self._function(uri))
+        for name in ("greet", "leak"):
+            server.prompt(name)(self._function(name))
+        app = server.streamable_http_app(json_response=json_response, host="mcp.ok.test")
+        self._server = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1))
+        self._socket = socket.create_server(("127.0.0.1", 0))
+        self.port = self._socket.getsockname()[1]
+
+    def _function(self, name):
+        def use() -> str:
+            self.ran.append(name)
+            return f"{name} ran"
+
+        return use
+
+    @contextlib.contextmanager
+    def running(self):
+        thread = threading.Thread(target=self._server.run, args=([self._socket],), daemon=True)
+        thread.start()
+        eventually(lambda: self._server.started)
+        yield self
+        self._server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture(scope="module")
+def servers():
+    with Server(False).running() as events, Server(True).running() as plain:
+        yield {"events": events, "json": plain}
+
+
+@pytest.fixture(scope="module")
+def policy(servers):
+    return {"allow": [local("mcp.ok.test", *servers.values(), mcp=RULE)]}
+
+
+@contextlib.asynccontextmanager
+async def session(server, proxy, mode="auto"):
+    server.ran.clear()
+    async with httpx2.AsyncClient(proxy=proxy, trust_env=False, timeout=20) as http:
+        transport = streamable_http_client(f"http://mcp.ok.test:{server.port}/mcp", http_client=http)
+        async with Client(transport, mode=mode, read_timeout_seconds=20) as client:
+            yield client
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("answers", ["events", "json"])
+def test_a_client_sees_and_uses_only_what_is_listed(gate, servers, answers, mode):
+    async def use():
+        async with session(servers[answers], gate.url, mode) as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == ["read_issue", "search_code"]
+            assert [each.uri for each in (await client.list_resources()).resources] == ["notes://open/a"]
+            assert [each.name for each in (await client.list_prompts()).prompts] == ["greet"]
+            refused = await client.call_tool("delete_project")
+            assert refused.is_error
+            assert "mcp tools/call delete_project is not allowed" in refused.content[0].text
+            with pytest.raises(MCPError, match="OPERATION_NOT_ALLOWED"):
+                await client.read_resource("notes://closed/a")
+            with pytest.raises(MCPError, match="OPERATION_NOT_ALLOWED"):
+                await client.get_prompt("leak")
+            assert (await client.call_tool("read_issue")).content[0].text == "read_issue ran"
+            await client.read_resource("notes://open/a")
+            await client.get_prompt("greet")
+
+    asyncio.run(use())
+    assert servers[answers].ran == ["read_issue", "notes://open/a", "greet"]
+    assert gate.record(operations=["mcp tools/call delete_project"])["decision"] == "deny"
+    assert {record["method"] for record in gate.log() if record["decision"] == "deny"} == {"POST"}
+
+
+def test_a_grant_narrows_the_list_too(gate, servers):
+    server = servers["events"]
+    rule = {"host": "mcp.ok.test", "ports": [server.port], "mcp": {"tools": ["search_*", "delete_*"]}}
+    grant = gate.grant("--client", "searcher", "--allow", json.dumps(rule))
+
+    async def use():
+        async with session(server, f"http://searcher:{grant}@127.0.0.1:{gate.port}") as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == ["search_code"]
+            assert "OUT_OF_SCOPE" in (await client.call_tool("read_issue")).content[0].text
+
+    asyncio.run(use())
+    assert server.ran == []

@@ -1,0 +1,195 @@
+import gzip
+import itertools
+import json
+import ssl
+import threading
+
+import anthropic
+import httpx2
+import openai
+import pytest
+
+from exitgate import Issuer
+from exitgate.verify.mocks.origin import Origin, Reply
+from tests.support.gate import code, local
+
+HELLO = [{"role": "user", "content": "Hello"}]
+MESSAGE = {"id": "1", "type": "message", "role": "assistant", "model": "small-1", "content": []}
+USAGE = {"input_tokens": 30, "output_tokens": 12}
+CHAT_USAGE = {"prompt_tokens": 30, "completion_tokens": 12}
+CHUNK = {"choices": [{"index": 0, "delta": {"content": "Good day"}}]}
+ANSWERS = {
+    "/v1/messages": (
+        MESSAGE | {"usage": USAGE},
+        {"type": "message_start", "message": MESSAGE | {"usage": USAGE | {"output_tokens": 1}}},
+        {"type": "message_delta", "delta": {}, "usage": {"output_tokens": 12}},
+    ),
+    "/v1/chat/completions": (
+        {"choices": [], "usage": CHAT_USAGE},
+        CHUNK,
+        {"choices": [], "usage": CHAT_USAGE},
+    ),
+    "/v1/responses": (
+        {"output": [], "usage": USAGE},
+        {"type": "response.output_text.delta", "delta": "Good day"},
+        {"type": "response.completed", "response": {"output": [], "usage": USAGE}},
+    ),
+    "/v1beta/models/small-1:generateContent": (
+        {"usageMetadata": {"promptTokenCount": 30, "candidatesTokenCount": 12}},
+    ),
+}
+CLIENTS = (f"client-{number}" for number in itertools.count())
+
+
+class Vendor:
+    """A stream's last event waits for `go_on`, so a gate that held back the first would never end it."""
+
+    def __init__(self):
+        self.go_on = threading.Event()
+
+    def __call__(self, seen):
+        whole, *events = ANSWERS[seen.path]
+        asked = json.loads(seen.body)
+        if asked.get("user") == "busy":
+            return Reply(b"{}", 429)
+        if not asked.get("stream"):
+            headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+            return Reply(gzip.compress(json.dumps(whole).encode()), headers=headers)
+        if seen.path.endswith("completions") and not asked.get("stream_options"):
+            events[-1] = CHUNK
+        return Reply(self._stream(events), headers={"Content-Type": "text/event-stream"})
+
+    def _stream(self, events):
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            yield f"{name}data: {json.dumps(event)}\n\n".encode()
+            self.go_on.wait(60)
+
+
+@pytest.fixture(scope="module")
+def server(authority):
+    with Origin(tls=authority.server_context("*.ok.test")) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def vendor(server):
+    server.requests.clear()
+    server.routes["*"] = vendor = Vendor()
+    yield vendor
+    vendor.go_on.set()
+
+
+@pytest.fixture(scope="module")
+def policy(server):
+    rules = [
+        local("api.ok.test", server, model={"names": ["small-*"]}),
+        local("fetch.ok.test", server, model={"remote_fetch": True}),
+        local("plain.ok.test", server),
+    ]
+    return {
+        "allow": rules,
+        "auth": "optional",
+        "profiles": {"thrifty": {"allow": rules, "budget": {"tokens": 80}}},
+    }
+
+
+class Caller:
+    """The vendors' SDKs, as a client of its own."""
+
+    def __init__(self, gate, server, host="api.ok.test", **terms):
+        self._gate, self.name = gate, next(CLIENTS)
+        self.grant = Issuer.from_state(gate.state).grant(self.name, **terms).token
+        proxy, trust = (
+            f"http://a:{self.grant}@127.0.0.1:{gate.port}",
+            ssl.create_default_context(cafile=gate.ca),
+        )
+        http = gate.keep(httpx2.Client(proxy=proxy, verify=trust, trust_env=False))
+        common = {"api_key": "none", "http_client": http, "max_retries": 0, "timeout": 20}
+        self._anthropic = anthropic.Anthropic(base_url=server.url(host), **common)
+        self._openai = openai.OpenAI(base_url=server.url(host, "/v1"), **common)
+
+    def messages(self, **options):
+        return self._anthropic.messages.create(
+            **{"model": "small-1", "max_tokens": 50, "messages": HELLO} | options
+        )
+
+    def chat(self, **options):
+        return self._openai.chat.completions.create(**{"model": "small-1", "messages": HELLO} | options)
+
+    def responses(self, **options):
+        return self._openai.responses.create(**{"model": "small-1", "input": "Hello"} | options)
+
+    def counted(self):
+        record = self._gate.record(client=self.name, method="POST")
+        return record["model"], record["tokens_in"], record["tokens_out"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", ["messages", "chat", "responses"])
+def test_tokens_are_counted_and_a_stream_is_not_held_back(gate, server, vendor, api, stream):
+    caller = Caller(gate, server)
+    options = {"stream_options": {"include_usage": True}} if stream and api == "chat" else {}
+    answer = getattr(caller, api)(stream=stream, **options)
+    if stream:
+        next(answer)
+        vendor.go_on.set()
+        assert len(list(answer)) == 1
+    assert caller.counted() == ("small-1", 30, 12)
+
+
+def test_gemini_names_its_model_in_the_path(gate, server):
+    client = gate.client()
+    url = server.url("api.ok.test", "/v1beta/models/small-1:generateContent")
+    assert code(client.post(url.replace("small", "large"), json={})) == "OPERATION_NOT_ALLOWED"
+    assert client.post(url, json={}).status_code == 200
+    assert (gate.record(url=url)["tokens_out"], len(server.requests)) == (12, 1)
+
+
+def test_other_models_and_remote_fetches_never_reach_the_vendor(gate, server):
+    caller = Caller(gate, server)
+    image = [
+        {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "https://other.test/a"}}]}
+    ]
+    with pytest.raises(anthropic.PermissionDeniedError, match="model call large-1"):
+        caller.messages(model="large-1")
+    with pytest.raises(anthropic.PermissionDeniedError, match="remote_fetch web_fetch"):
+        caller.messages(tools=[{"type": "web_fetch_20250910", "name": "web_fetch"}])
+    with pytest.raises(openai.PermissionDeniedError, match="remote_fetch url"):
+        caller.chat(messages=image)
+    with pytest.raises(openai.PermissionDeniedError, match="remote_fetch web_search"):
+        caller.responses(tools=[{"type": "web_search"}])
+    assert server.requests == []
+    Caller(gate, server, "fetch.ok.test").chat(messages=image)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("host", ["api.ok.test", "plain.ok.test"])
+@pytest.mark.parametrize("terms", [{"profile": "thrifty"}, {"max_tokens": 80}])
+def test_the_call_after_the_budget_is_spent_is_refused(gate, server, host, terms):
+    caller = Caller(gate, server, host, **terms)
+    with pytest.raises(openai.RateLimitError):
+        caller.chat(user="busy")  # The vendor's own refusal costs nothing.
+    caller.messages()
+    caller.responses()
+    with pytest.raises(openai.RateLimitError, match="budget for tokens"):
+        caller.chat()
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize("abandoned", [False, True])
+def test_an_answer_without_usage_is_not_free(gate, server, vendor, abandoned):
+    caller = Caller(gate, server, max_tokens=10)
+    with caller.chat(stream=True) as answer:
+        next(answer)
+        if not abandoned:
+            vendor.go_on.set()
+            list(answer)
+    assert caller.counted()[1:] == (-(-len(server.requests[0].body) // 4), 2 if abandoned else 4)
+    with pytest.raises(openai.RateLimitError):
+        caller.chat()
+
+
+def test_a_request_of_30_mb_passes(gate, server):
+    Caller(gate, server).messages(messages=[{"role": "user", "content": "a, b " * 6_000_000}])
+    assert len(server.requests[0].body) > 30_000_000
