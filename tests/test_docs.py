@@ -8,7 +8,12 @@ import pytest
 from exitgate.cli.main import COMMANDS
 from exitgate.config.source import Source
 from exitgate.policy.codes import Code
+from exitgate.policy.decide import Request, decide
 from exitgate.policy.document import Document
+from exitgate.policy.target import Target
+from exitgate.protocols.content import Content
+from exitgate.protocols.operation import Operation
+from tests.support.policies import policy_from
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
@@ -36,6 +41,25 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("text", POLICIES, ids=range(len(POLICIES)))
 def test_example_policies_load(text):
     assert Source(text, "example").validate(Document).model_fields_set
+
+
+@pytest.mark.parametrize(
+    ("path", "operation", "admitted"),
+    [
+        ("/acme/app.git", "git push refs/heads/agent/fix", True),
+        ("/acme/app", "git read", True),
+        ("/acme/app.git", "git push refs/heads/main", False),
+        ("/acme/app.git", "git push refs/tags/agent/fix", False),
+        ("/acme/app.git", "git force-push refs/heads/agent/fix", False),
+        ("/acme/app.git", "git delete refs/heads/agent/fix", False),
+        ("/acme/app.wiki.git", "git push refs/heads/agent/fix", False),
+        ("/other/app.git", "git push refs/heads/agent/fix", False),
+    ],
+)
+def test_the_first_policy_lets_an_agent_push_only_to_its_own_branches(path, operation, admitted):
+    target = Target.parse(f"https://github.com{path}/git-receive-pack")
+    request = Request(target, "POST", content=Content.of([Operation.parse(operation)]))
+    assert bool(decide(policy_from(POLICIES[0]).default, request).allow) is admitted
 
 
 def test_every_code_is_listed_with_its_status():

@@ -17,6 +17,7 @@ allow:
   # - docs.python.org
   # - "*.wikipedia.org"
   # - {{host: api.github.com, methods: [GET, HEAD], paths: [/repos/acme]}}
+  # - {{host: github.com, paths: [/acme/app], git: {{push: ["refs/heads/agent/*"]}}}}
 {rules}deny: []
 
 # Under `exitgate run`, only these can be changed, the home folder is empty, and few variables go in.
