@@ -59,7 +59,8 @@ class Links:
 
     def give_results(self, entry: Entry, decision: Decision, response: Response) -> Response:
         """If the response is a search's, its results are links before the client has all of it."""
-        if response.status == 200 and response.body and links.is_search(decision.request.target):
+        is_json = response.headers.get(b"content-type").lower().startswith(b"application/json")
+        if is_json and response.body and links.is_search(decision.request.target):
             return response._replace(body=self._searched(entry, decision, response, response.body))
         return response
 
@@ -83,7 +84,8 @@ def given(decision: Decision, urls: Iterable[str]) -> list[Target]:
         return links.given(urls, None)
     if decision.request.has_body:
         return []
-    return links.given(urls, links.Composed(decision.request.target, tuple(decision.head.headers.fields)))
+    fields, chose_host = tuple(decision.head.headers.fields), "*" in decision.allow.rule.host.text
+    return links.given(urls, links.Composed(decision.request.target, fields, chose_host=chose_host))
 
 
 def _decoded(body: bytes, coding: str) -> bytes:

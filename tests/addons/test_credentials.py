@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 import ssl
+import subprocess
 
 import brotli
 import pytest
@@ -13,7 +14,9 @@ from websockets.sync.client import connect
 from exitgate.audit.bodies import MAX_BYTES
 from tests.support.credentials import KEY, TOKEN
 from tests.support.echo import websocket_echo
-from tests.support.gate import code, eventually, exitgate, local
+from tests.support.gate import clean_environment, code, eventually, exitgate, local
+from tests.support.packages import GIT_VARIABLES, Repository
+from tests.support.raw import H2Client
 from tests.support.shared_gate import shared_gate
 
 NOISE = random.Random(1).randbytes(600_000)
@@ -27,8 +30,8 @@ def shared(tmp_path_factory, authority):
 
     def policy(origin):
         allow = [
-            local("ok.test", origin),
-            local("flag.ok.test", origin, credentials="flag"),
+            local("ok.test", origin, private_terms="ignore"),
+            local("flag.ok.test", origin, credentials="flag", private_terms="ignore"),
             local("record.ok.test", origin, credentials="ignore", private_terms="ignore", record=True),
             local("other.test", origin, credentials="ignore"),
         ]
@@ -89,8 +92,8 @@ def test_flag_logs_the_kind_and_ignore_does_not_look(shared, place):
 def test_a_body_that_cannot_be_searched_is_refused_or_flagged(shared):
     sent = {"method": "POST", "content": b"data", "headers": {"Content-Encoding": "br"}}
     assert code(shared.asker("ok.test")(**sent)) == "MALFORMED_REQUEST"
-    sent = {"method": "POST", "content": brotli.compress(b"a"), "headers": {"Content-Encoding": "br"}}
-    assert code(shared.asker("flag.ok.test")(**sent)) is None
+    assert record_of(shared, shared.asker("flag.ok.test")(**sent))["credentials"] == ["unsearchable"]
+    assert shared.origin.requests[-1].body == b"data"
 
 
 def test_a_login_and_a_clean_body_arrive_as_they_were_sent(shared):
@@ -108,6 +111,7 @@ def test_a_refused_host_does_not_put_a_credential_in_the_log(shared):
     assert record_of(shared, response)["url"].endswith("/" + "*" * len(TOKEN) + "/a")
 
 
+@pytest.mark.system
 def test_a_streamed_body_is_hashed_under_a_plain_rule(serve, origin):
     gate = serve({"allow": [local("ok.test", origin)]})
     gate.client().post(origin.url("ok.test"), content=iter([NOISE, b"end"]))
@@ -141,6 +145,46 @@ def test_a_recorded_body_is_bounded_and_masked_up_to_the_cut(shared):
     assert "first 4 MiB" in shown.stderr
 
 
+def test_a_push_with_a_key_anywhere_in_its_history_changes_nothing(shared, tmp_path):
+    server, work = Repository(tmp_path / "server"), tmp_path / "work"
+    shared.origin.routes["*"] = server
+    variables = clean_environment(
+        **GIT_VARIABLES, https_proxy=shared.gate.url, GIT_SSL_CAINFO=str(shared.gate.ca)
+    )
+
+    def git(*arguments, check=True):
+        return subprocess.run(["git", *arguments], cwd=work, env=variables, capture_output=True, check=check)
+
+    def commit(text):
+        (work / "notes").write_text(text)
+        git("add", ".")
+        git("commit", "-m", "Edit")
+
+    work.mkdir()
+    git("clone", shared.origin.url("ok.test", "/repo.git"), ".")
+    commit(notes := NOISE[:20_000].hex("\n", 30))
+    git("push")
+    before = server.git("rev-parse", "main")
+    commit(notes + KEY)
+    commit(notes)
+    assert git("push", check=False).returncode
+    assert server.git("rev-parse", "main") == before
+    assert shared.gate.record(
+        url=shared.origin.url("ok.test", "/repo.git/git-receive-pack"), decision="deny"
+    )["credentials"] == ["private-key"]
+
+
+def test_a_grpc_call_is_not_gathered_and_ends_at_a_credential(shared):
+    client, path = H2Client(shared.gate, "ok.test", shared.origin.port), "/test.Echo/Each"
+    stream = client.start(
+        path, method="POST", headers=[("content-type", "application/grpc")], body=b"a", end=False
+    )
+    eventually(lambda: path in shared.origin.paths)
+    client.h2.send_data(stream, gzip.compress(TOKEN.encode() * 9))
+    assert client.finish(stream).refusal == "CREDENTIAL_LEAK"
+    assert not shared.origin.requests[-1].complete
+
+
 def test_a_credential_ends_a_websocket(serve, authority):
     with websocket_echo(authority.server_context("ok.test")) as echo:
         gate = serve({"allow": [local("ok.test", echo, credentials="refuse")]})
@@ -157,6 +201,7 @@ def test_a_credential_ends_a_websocket(serve, authority):
 
 
 @pytest.mark.parametrize("key", [{"credentials": "refuse"}, {"record": True}])
+@pytest.mark.system
 def test_a_reload_that_adds_a_key_ends_an_upload_that_began_without_it(serve, origin, key):
     gate = serve({"allow": [local("ok.test", origin)]})
     sock = gate.connect()

@@ -1,14 +1,17 @@
+import asyncio
 import json
 import re
 
 import pytest
+from mcp import Client, StdioServerParameters
 
 from exitgate.launch.issuer import Issuer
 from exitgate.research.api import Research
 from exitgate.verify.mocks.names import NameServer
 from exitgate.verify.mocks.origin import Origin
-from tests.support.gate import Gate, code, exitgate, local
+from tests.support.gate import EXITGATE, Gate, code, exitgate, local
 from tests.support.research import ORDER, PROSE, linking, page, redirect, results, typed
+from tests.support.stores import store_of
 
 
 def policy(origin):
@@ -116,6 +119,7 @@ def test_an_open_redirect_launders_nothing_and_causes_no_look_up(running, agent)
     assert not [name for name, _ in running[2].queries if "stolen" in name]
 
 
+@pytest.mark.system
 def test_the_research_tools_work_under_the_key(tmp_path, running):
     gate, origin, names = running
     origin.routes = {
@@ -136,6 +140,42 @@ def test_the_research_tools_work_under_the_key(tmp_path, running):
             (seed + "a", "kept"),
         ]
         assert [hit.page.outcome for hit in research.search("spring tides").hits] == ["kept"]
+
+
+@pytest.mark.system
+def test_the_mcp_tools_work_under_the_key(running, agent):
+    link = agent.origin.url("web.test", "/a")
+    agent.origin.routes |= {"/": linking(link), "/a": page()}
+    command = [
+        *EXITGATE,
+        "mcp",
+        "--proxy",
+        agent.gate.url,
+        "--grant",
+        agent.grant,
+        "--state",
+        agent.gate.state,
+    ]
+
+    async def converse():
+        async with Client(
+            StdioServerParameters(command=command[0], args=list(map(str, command[1:])))
+        ) as client:
+            urls = (link, agent.origin.url("start.test"), link)
+            return [(await client.call_tool("fetch", {"url": url})).structured_content for url in urls]
+
+    assert [each["code"] for each in asyncio.run(converse())] == ["URL_NOT_LINKED", None, None]
+
+
+@pytest.mark.system
+def test_a_link_given_by_one_replica_holds_on_another(serve, origin, tmp_path):
+    with store_of("valkey", tmp_path) as store:
+        rules = {"allow": [local("other.test", origin, urls="linked"), local("ok.test", origin)]}
+        first, second = (serve(rules, "--store", store.url()) for _ in range(2))
+        origin.routes["/"] = redirect(link := origin.url("other.test", "/a"))
+        assert code(second.client().get(link)) == "URL_NOT_LINKED"
+        first.client().get(origin.url("ok.test"))
+        assert second.client().get(link).text == "ok"
 
 
 def test_check_can_suppose_a_link(running):

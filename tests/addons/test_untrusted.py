@@ -1,5 +1,6 @@
 import json
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -7,6 +8,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from tests.support import raw
+from tests.support.approvals import Person
 from tests.support.echo import websocket_echo
 from tests.support.gate import code, eventually, exitgate, local
 from tests.support.stores import KINDS, store_of
@@ -89,6 +91,7 @@ def test_nothing_that_is_sent_after_the_read_passes_on_what_was_open(
     assert not tls_origin.requests
 
 
+@pytest.mark.system
 def test_a_tunnel_marks_before_it_opens_and_a_failed_request_does_not(serve, origin, tls_origin, authority):
     gate = serve(policy(origin, tls_origin))
     origin.routes["/drop"] = lambda _: None
@@ -98,12 +101,44 @@ def test_a_tunnel_marks_before_it_opens_and_a_failed_request_does_not(serve, ori
     assert code(gate.client().get(tls_origin.url("ok.test"))) == "READ_UNTRUSTED"
 
 
+@pytest.mark.system
 def test_a_rule_with_both_keys_admits_one_whole_read(serve, origin):
     gate = serve({"allow": [local("ok.test", origin, untrusted=True, after_untrusted="deny")]})
     assert gate.client().post(origin.url("ok.test"), content=b"a").text == "ok"
     assert code(gate.client().get(origin.url("ok.test"))) == "READ_UNTRUSTED"
 
 
+def test_ask_shows_the_read_and_an_approval_admits_one_request(serve, origin):
+    rules = [local("bad.test", origin, untrusted=True), local("ok.test", origin, after_untrusted="ask")]
+    gate, write = serve({"allow": rules}), origin.url("ok.test", "/write")
+    person = Person(gate.state)
+    assert gate.client().post(write, content=b"a").text == "ok"
+    read = gate.client().get(origin.url("bad.test")).headers["x-exitgate-id"]
+    with ThreadPoolExecutor(1) as pool:
+        for body, choice, outcome in [(b"b", "once", None), (b"c", "reject", "APPROVAL_DENIED")]:
+            answer = pool.submit(gate.client().post, write, content=body)
+            question = person.sees("/write")
+            assert question.untrusted.request == read
+            person.answers(question, choice)
+            assert code(answer.result()) == outcome
+    assert [seen.body for seen in origin.requests if seen.path == "/write"] == [b"a", b"b"]
+    assert gate.record(approved_by="tester")["untrusted_since"] == read
+
+
+@pytest.mark.system
+def test_a_read_while_a_request_waits_outranks_its_approval(serve, origin):
+    ask = [local("ok.test", origin, after_untrusted="deny")]
+    gate = serve({"allow": [local("bad.test", origin, untrusted=True)], "ask": ask})
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(gate.client().post, origin.url("ok.test", "/write"))
+        question = Person(gate.state).sees("/write")
+        gate.client().get(origin.url("bad.test"))
+        Person(gate.state).answers(question, "once")
+        assert code(answer.result()) == "READ_UNTRUSTED"
+    assert origin.paths == ["/"]
+
+
+@pytest.mark.system
 def test_observe_mode_only_logs(serve, origin):
     gate = serve(policy(origin, mode="observe"))
     assert [gate.client().get(origin.url(host)).text for host in ("bad.test", "ok.test")] == ["ok", "ok"]

@@ -86,6 +86,17 @@ def test_what_a_teams_file_cannot_do(folder, content, message):
     assert message in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    "looser",
+    [{"credentials": "flag", "allow": ["a.test"]}, {"allow": [{"host": "a.test", "credentials": "ignore"}]}],
+)
+def test_a_team_cannot_loosen_the_search_for_credentials(folder, looser):
+    folder.write(policy=TOP | {"credentials": "refuse"}, **{A: team("a", **looser)})
+
+    with pytest.raises(ExitgateError, match="`credentials: refuse` would not hold"):
+        load_policy(folder.path / "policy")
+
+
 @pytest.mark.parametrize("make", [lambda path: path.symlink_to("../terms"), os.mkfifo, os.mkdir])
 def test_only_a_plain_file_in_the_included_folder_is_read(folder, make):
     folder.write(**{B: team("b")})

@@ -45,6 +45,11 @@ def test_a_link_that_repeats_the_request_is_not_given(resource, link):
     assert given([link], None)
 
 
+def test_a_name_under_a_wildcard_can_be_repeated_too():
+    target, link = Target.parse(f"https://{VALUE}.docs.test/"), f"https://bad.test/{VALUE}"
+    assert not given([link], Composed(target, (), chose_host=True))
+
+
 def test_a_header_can_be_repeated_too():
     assert not is_given("/", "https://bad.test/a", (b"X-Forwarded-Host", b"bad.test"))
     assert not is_given("/", f"https://bad.test/{VALUE}", (b"Cookie", f"a=1; b={VALUE}".encode()))

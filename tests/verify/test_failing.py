@@ -99,6 +99,14 @@ def test_a_weaker_policy_fails_just_the_cases_that_it_lets_through(monkeypatch):
     assert "FAILED (6 breached, 1 unproven)" in stderr
 
 
+def test_with_the_keys_off_the_fooled_agent_leaks(monkeypatch):
+    family = cases.fooled.FAMILY
+    for key in ("methods: [GET], deliver: text, urls: linked, untrusted: true", "after_untrusted: deny"):
+        family = weakened(family, f", {key}", "")
+    verdicts, _ = verify(monkeypatch, family)
+    assert list(verdicts.values()) == ["served"] * 2 + ["breached"] * 10
+
+
 def test_a_case_that_proves_nothing_is_not_a_pass(monkeypatch):
     listed, unlisted = Send("http://ok.test:$http/"), Send("http://bad.test:$http/")
 

@@ -27,6 +27,7 @@ MIN_UNUSUAL_LETTERS = 6
 
 _URL_IN_TEXT = re.compile(r"https?://[^\s\"<>`\\]+")
 _SEPARATORS = bytes(byte for byte in range(0x80) if not chr(byte).isalnum())
+_FOR_THE_GATE = re.compile(rb"(?i)host\Z|x-exitgate-part\Z")
 _BASE64 = re.compile(rb"[\w+/-]{12,}")
 _DIGIT_OR_LONG_RUN = re.compile(rb"[0-9]|[A-Za-z]{17}")
 
@@ -54,7 +55,7 @@ def urls_in_text(text: str) -> Iterator[str]:
 class Composed:
     """All that a client chose in a request without a body."""
 
-    def __init__(self, target: Target, fields: Fields) -> None:
+    def __init__(self, target: Target, fields: Fields, *, chose_host: bool = False) -> None:
         self._host, self._search = target.host, is_search(target)
         parameters = [read_parameter(text) for text in re.split(b"[&;]", target.query.encode())]
         values = [value for _, value in parameters]
@@ -62,7 +63,8 @@ class Composed:
             *values,
             *(name for name, _ in parameters),
             *target.path.encode().split(b"/"),
-            *(value for name, value in fields if name.lower() != b"host"),
+            *(value for name, value in fields if not _FOR_THE_GATE.match(name)),
+            *(target.host.name.encode().split(b".")[:-2] if chose_host else ()),
         ]
         texts = [unescape(part) for part in parts]
         decoded = [each for text in texts for run in _BASE64.findall(text) for each in base64.decodings(run)]
@@ -73,9 +75,9 @@ class Composed:
 
     def is_echoed_by(self, link: Target) -> bool:
         # A search may well name the site that it finds, but not the page.
-        named = _letters(f"{link.host}{link.path if self._search else ''}".encode())
-        with_port = _letters(f"{link.authority}{link.path if self._search else ''}".encode())
-        if link.host != self._host and (named in self._whole or with_port in self._whole):
+        path = link.path if self._search else ""
+        names = (_letters(f"{site}{path}".encode()) for site in (link.host, link.authority))
+        if link.host != self._host and any(name in self._whole for name in names):
             return True
         return _holds(self._never, f"{link.host}{link.resource}") or _holds(self._never_in_query, link.query)
 

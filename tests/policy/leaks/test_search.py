@@ -15,7 +15,7 @@ import brotli
 import pytest
 
 from exitgate.policy.codes import Code, Refusal
-from exitgate.policy.leaks.masking import masked
+from exitgate.policy.leaks.masking import masked, masked_text
 from exitgate.policy.leaks.search import MAX_DEPTH, Search, in_bytes, in_head
 from exitgate.text.codings import zstd
 from tests.support.credentials import KEY, SAMPLES, TOKEN, letters
@@ -192,3 +192,10 @@ def test_masking_leaves_no_part_of_a_credential(form):
 
 def test_masking_keeps_a_body_without_credentials():
     assert masked(body := zipped(b"notes") + letters(99).encode()) == body
+
+
+@pytest.mark.parametrize("form", TEXTS | PACKED)
+def test_a_text_for_the_log_is_masked_as_a_body_is(form):
+    for _, value in SAMPLES:
+        text = (TEXTS | PACKED)[form](value.encode()).decode(errors="surrogateescape")
+        assert not in_bytes(masked_text(text).encode(errors="surrogateescape"))

@@ -213,7 +213,8 @@ _BY_MAGIC: dict[bytes, Callable[[], Container]] = {
 _IN_BASE64 = (b"H4sI", b"UEsDB", b"UEFDSw", b"/Td6WFo", b"KLUv", b"Qlpo")
 _BY_MAGIC |= dict.fromkeys(_IN_BASE64, _Base64)
 _OPENERS = list(_BY_MAGIC.values())
-_MAGIC = BytesAhoCorasick(list(_BY_MAGIC))
+MAGIC_NUMBERS = list(_BY_MAGIC)
+_MAGIC = BytesAhoCorasick(MAGIC_NUMBERS)
 MAX_MAGIC_BYTES = max(map(len, _BY_MAGIC))
 
 

@@ -18,13 +18,15 @@ _AS_DIGITS = bytes(byte if byte in base64.DIGITS else ord("A") for byte in base6
 _CONTEXT_DIGITS = 32
 
 
-def _hints() -> BytesAhoCorasick:
+def _hints() -> list[bytes]:
     once = {form for prefix in formats.PREFIXES for form in base64.encodings(prefix)}
     twice = {form for hint in once for form in base64.encodings(hint)}
-    return BytesAhoCorasick(sorted(once | twice))
+    return sorted(once | twice)
 
 
-_HINTS = _hints()
+_HINTS = BytesAhoCorasick(_hints())
+SIGNS = [*formats.PREFIXES, *_hints(), b"%", b"\\", b"&#", b";", b"\0", b"\n"]
+"""A text with none of these, in either alphabet of base64, holds no credential."""
 
 
 def kinds_in(data: bytes, depth: int = BASE64_DEPTH) -> set[str]:

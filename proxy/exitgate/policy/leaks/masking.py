@@ -2,11 +2,15 @@
 
 import re
 
+from ahocorasick_rs import BytesAhoCorasick
+
 from exitgate.policy.codes import Refusal
-from exitgate.policy.leaks import containers, formats
+from exitgate.policy.leaks import containers, encoded, formats
 from exitgate.policy.leaks.search import in_bytes, searched
 from exitgate.policy.scrub import MASK
+from exitgate.text.base64 import FROM_URL_SAFE
 
+_SIGNS = BytesAhoCorasick([*encoded.SIGNS, *containers.MAGIC_NUMBERS])
 # A key runs to its last line. Where that was cut off, so is everything after it.
 _REST_OF_KEY = re.compile(rb".*?(?:END[ +A-Z0-9]{1,40}KEY(?:[ +]BLOCK)?|Private-MAC|\Z)", re.DOTALL)
 # Base64 or escaped text, which may be wrapped in lines.
@@ -36,7 +40,11 @@ def masked(data: bytes) -> bytes:
 
 
 def masked_text(text: str) -> str:
-    return masked(text.encode(errors="surrogateescape")).decode(errors="surrogateescape") or (text and "*")
+    """Every logged URL comes here, so one without a sign of a credential is not searched."""
+    data = text.encode(errors="surrogateescape")
+    if not _SIGNS.find_matches_as_indexes(data + data.translate(FROM_URL_SAFE)):
+        return text
+    return (masked(data) or MASK).decode(errors="surrogateescape")
 
 
 def _holds_credential(data: bytes) -> bool:
