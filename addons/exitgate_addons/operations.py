@@ -41,7 +41,7 @@ def unread(decision: Decision, found: Content) -> list[Reader]:
     client, request = decision.client, decision.request
     needed = readers(client.profile, request, client.space)
     guess = None if request.websocket else recognise(_message(decision))
-    described = (client.profile.observe or decision.asks) and not needed
+    described = (client.profile.observe or decision.may_ask) and not needed
     if (
         guess
         and Reader(guess) not in needed

@@ -51,9 +51,14 @@ class Decision(NamedTuple):
     """It may leave only once a person has approved it."""
 
     @property
+    def may_ask(self) -> bool:
+        """Whether the client is marked is not known until its request has been read."""
+        return self.asks or self.allow.rule.after_untrusted == "ask"
+
+    @property
     def may_read(self) -> bool:
         grant = self.client.grant
-        return self.plan.reads or self.asks or (grant is not None and grant.reads)
+        return self.plan.reads or self.may_ask or (grant is not None and grant.reads)
 
 
 class Plans:

@@ -80,7 +80,7 @@ async def about(gate: Gate, exchange: Exchange, upload: Upload | None) -> Questi
         untrusted=mark,
         keep=rule and spell(rule),
         scope=scope,
-        note=rule and warning([rule]),
+        note=_note(rule, exchange) if rule else None,
     )
 
 
@@ -111,9 +111,17 @@ def _overrides_method(decision: Decision) -> bool:
     )
 
 
+def _note(rule: Fields, exchange: Exchange) -> str | None:
+    notes = [warning([rule])]
+    if exchange.mark and rule.get("after_untrusted") == "ask":
+        notes.append("In the policy it goes on asking after an untrusted read.")
+    return " ".join(filter(None, notes)) or None
+
+
 def _narrowest(decision: Decision) -> tuple[Fields, Fields] | tuple[None, None]:
     """Return the requests that an approval for the client covers, and the whole rule for them."""
-    if _overrides_method(decision):
+    # A WebSocket's messages are held to the policy's rules, and not to an approval's.
+    if _overrides_method(decision) or (decision.request.websocket and decision.request.content):
         return None, None
     try:
         scope = scope_fields(decision.request)

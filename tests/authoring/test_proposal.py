@@ -74,6 +74,26 @@ def test_what_does_not_fit_is_counted_and_proposed_next():
     assert (yaml.safe_load(*second.rules)["paths"], second.note) == (["/p20", "/p21"], None)
 
 
+def test_a_flood_of_paths_is_not_counted_to_its_end():
+    records = [record(policy_from(DOCS), "GET https://a.test/p")]
+    records = [records[0] | {"url": f"https://a.test/p{n}"} for n in range(1000)]
+    assert "at least 400 more" in summary(records, policy_from(DOCS), "run-1")[2]
+
+
+@pytest.mark.parametrize("document", [{"allow": []}, {"allow": [DOCS["allow"][0] | {"deliver": "text"}]}])
+def test_a_clone_gets_its_repository(document):
+    policy = policy_from(document)
+    clone = record(policy, "GET http://a.test/acme/lib.git/info/refs?service=git-upload-pack")
+    *_, option = summary([clone], policy, "run-1")
+    assert option == "    to admit: --allow '{host: a.test, schemes: [http], paths: [/acme/lib], git: read}'"
+
+
+def test_no_proposal_lets_operations_past_the_rule_that_limits_them():
+    document = {"allow": [{"host": "a.test", "paths": ["/api/graphql"], "graphql": {"query": "any"}}]}
+    lines = ("POST https://a.test/api", "GET https://a.test/api?query=1", "POST https://a.test/other")
+    assert [len(advice(document, line).rules) for line in lines] == [0, 0, 1]
+
+
 @pytest.mark.parametrize(
     ("url", "fields", "words"),
     [

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from exitgate.audit.records import Record
 from exitgate.authoring.logged import address_of, by_a_deny_rule, by_the_rules, request_of
-from exitgate.authoring.proposal import propose
+from exitgate.authoring.proposal import MAX_COUNTED, propose
 from exitgate.authoring.spelling import spell
 from exitgate.config.load import load_policy
 from exitgate.policy.addresses import Address, Reach, reach
@@ -76,7 +76,8 @@ def _advise(group: Sequence[Record], policy: Policy | None) -> Advice:
     if rules and any(record["method"] == "CONNECT" for record in group):
         notes.insert(0, "Refused before any request was seen.")
     if more:
-        notes.append(f"That is for some requests, and {more} more are proposed once it is in place.")
+        count = f"at least {more}" if more + undescribed >= MAX_COUNTED else more
+        notes.append(f"That is for some requests, and {count} more are proposed once it is in place.")
     if undescribed:
         notes.append(f"No simple rule describes {f'{undescribed} of ' if rules else ''}these requests.")
     elif not rules:

@@ -1,6 +1,6 @@
 """Makes rules that admit a set of refused requests, and as little else as rules can."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -15,12 +15,16 @@ from exitgate.policy.paths import query_names
 from exitgate.policy.target import DEFAULT_PORTS
 
 MAX_SCOPES = 20
+MAX_COUNTED = 400
 # SSH, mail, LDAP, SQL Server, Oracle, MySQL, PostgreSQL, AMQP, Redis, Kafka, git and MongoDB.
 _NOT_HTTP = frozenset({22, 465, 587, 993, 636, 1433, 1521, 3306, 5432, 5671, 5672, 6379, 9092, 9418, 27017})
 
 
 class Proposal(NamedTuple):
-    """Of the distinct requests, `more` did not fit in the rules, and no rule can name the `undescribed`."""
+    """Of the distinct requests, `more` did not fit in the rules, and no rule can name the `undescribed`.
+
+    Counting stops at `MAX_COUNTED`.
+    """
 
     rules: list[Fields]
     more: int
@@ -38,7 +42,9 @@ def propose(records: Iterable[Record], profile: Profile, limit: int = MAX_SCOPES
     """Requests that the profile admits by now are passed over. The rules cover `limit` others at most."""
     rules: dict[str, Fields] = {}
     more = undescribed = 0
-    for record in {likeness(record): record for record in records}.values():
+    for record in _distinct(records):
+        if more + undescribed >= MAX_COUNTED:
+            break
         try:
             request = request_of(record)
             if _admitted(profile, request):
@@ -54,8 +60,18 @@ def propose(records: Iterable[Record], profile: Profile, limit: int = MAX_SCOPES
     return Proposal(_merged(_merged(list(rules.values()), "paths"), "methods"), more, undescribed)
 
 
+def _distinct(records: Iterable[Record]) -> Iterator[Record]:
+    seen = set()
+    for record in records:
+        if (key := likeness(record)) not in seen:
+            seen.add(key)
+            yield record
+
+
 def only_reads(request: Request) -> bool:
-    return request.method in ("GET", "HEAD") and not (request.has_body or request.websocket)
+    return request.method in ("GET", "HEAD") and not (
+        request.has_body or request.websocket or request.content
+    )
 
 
 def _admitted(profile: Profile, request: Request) -> bool:
@@ -71,7 +87,7 @@ def _scope(record: Record, request: Request) -> Fields:
     if request.content and not request.content.readings:
         raise ValueError("only a rule that reads nothing would admit it, and with it all else")
     # A host that has a rule is limited on purpose. On a new one, the next download has another path.
-    if record["code"] == Code.HOST_NOT_ALLOWED and only_reads(request) and not request.content:
+    if record["code"] == Code.HOST_NOT_ALLOWED and only_reads(request):
         return origin_fields(request.target) | {"methods": [request.method]}
     scope = scope_fields(request)
     if record.get("hop"):

@@ -80,8 +80,7 @@ def _remedy(group: list[Record], policy: Policy) -> list[str]:
     if _host_is_enough(group):
         return [f"to admit: --allow {first['host']}"]
     options = " ".join(f"--allow {printable(shlex.quote(rule))}" for rule in advice.rules)
-    cut = f"Only {MAX_EXAMPLES} different requests were looked at." if len(group) == MAX_EXAMPLES else None
-    return [*filter(None, (advice.note, cut)), f"to admit: {options}"]
+    return [*filter(None, [advice.note]), f"to admit: {options}"]
 
 
 def _host_is_enough(group: list[Record]) -> bool:

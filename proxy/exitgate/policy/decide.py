@@ -301,7 +301,10 @@ def _as_asked(profile: Profile, ask: Allow, about: Sequence[Allow], request: Req
         each for each in closest(about, request) if each.rule.host.text != "*" or ask.rule.host.text == "*"
     ]
     same_port = all(each.rule.covers_port(request.target.scheme, request.target.port) for each in near)
-    return inheriting(ask, near, profile, addresses=same_port) if near else ask
+    protocol = ask.rule.reader.protocol if ask.rule.reader else None
+    if request.content and (operations := request.content.reading().operations):
+        protocol = protocol or operations[0].protocol
+    return inheriting(ask, near, profile, addresses=same_port, protocol=protocol) if near else ask
 
 
 def _unlisted(profile: Profile, target: Target) -> Verdict:

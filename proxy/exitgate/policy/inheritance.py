@@ -20,6 +20,14 @@ _STRICTEST_FIRST: dict[str, tuple[object, ...]] = {
     "after_untrusted": ("deny", "ask", "allow"),
     "tls": ("inspect", "tunnel"),
 }
+_PAGE_KEYS = ("deliver", "capture", "quarantine")
+_NO_PAGES = ("git", "mcp", "model")
+
+
+def for_protocol(settings: Fields, protocol: str | None) -> Fields:
+    """The clients of some protocols cannot read a page in place of their answer."""
+    dropped = _PAGE_KEYS if protocol in _NO_PAGES else ()
+    return {key: value for key, value in settings.items() if key not in dropped}
 
 
 def own_settings(rule: AllowRule) -> Fields:
@@ -43,13 +51,15 @@ def strictest(allows: Sequence[Allow], profile: Profile) -> Fields:
     return settings
 
 
-def inheriting(ask: Allow, allows: Sequence[Allow], profile: Profile, *, addresses: bool) -> Allow:
+def inheriting(
+    ask: Allow, allows: Sequence[Allow], profile: Profile, *, addresses: bool, protocol: str | None
+) -> Allow:
     """Return an ask rule with the strictest settings of these rules, wherever it has none of its own."""
-    key = (addresses, *map(id, allows))
+    key = (addresses, protocol in _NO_PAGES, *map(id, allows))
     if key not in ask.variants:
         left_out = ("tls",) if addresses else ("tls", "private_addresses")
         settings = {name: value for name, value in strictest(allows, profile).items() if name not in left_out}
-        inherited = AllowRule.model_validate({"host": "*", **settings})
+        inherited = AllowRule.model_validate({"host": "*", **for_protocol(settings, protocol)})
         limits = profile.limits.overlaid(inherited.limits).overlaid(ask.rule.limits)
         ask.variants[key] = Allow(inherited.overlaid(ask.rule), ask.label, ask.where, limits, ask=True)
     return ask.variants[key]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from exitgate.policy.decide import Request, closest, miss
-from exitgate.policy.inheritance import own_settings, strictest
+from exitgate.policy.inheritance import for_protocol, own_settings, strictest
 from exitgate.policy.model import Profile
 from exitgate.policy.operations import rule_fields
 from exitgate.policy.paths import PathPrefix, query_names
@@ -82,7 +82,13 @@ def with_settings(profile: Profile, request: Request, scope: Fields) -> Fields:
     settings = strictest([*near, *overlapped], profile) | (own_settings(asking.rule) if asking else {})
     if request.method != "CONNECT":
         settings.pop("tls", None)  # A request that was seen is not in a tunnel.
-    fields = scope | settings
+    protocol = next((key for key in PROTOCOLS if key in scope), None)
+    inert = (
+        own.methods and {"GET", "HEAD"}.issuperset(own.methods) and own.query == "none" and not own.websocket
+    )
+    if not (protocol or inert) and any(allow.rule.reader for allow in overlapped):
+        raise ValueError("the rule would admit, unread, the operations that another one limits")
+    fields = scope | for_protocol(settings, protocol)
     if miss(AllowRule.model_validate(fields), request):
         raise ValueError("the rule would not admit the request")
     return fields
@@ -104,7 +110,10 @@ def breadth(rule: Fields) -> list[str]:
 
 def warning(rules: Sequence[Fields]) -> str | None:
     wide = dict.fromkeys(words for rule in rules for words in breadth(rule))
-    return f"This admits {' and '.join(wide)}." if wide else None
+    notes = [f"This admits {' and '.join(wide)}."] if wide else []
+    if any(isinstance(rule.get("git"), dict) and not rule["git"]["push"] for rule in rules):
+        notes.append("It lets a push begin, and the next request names the refs.")
+    return " ".join(notes) or None
 
 
 def _overlap(rule: Scope, own: Scope, target: Target) -> bool:
