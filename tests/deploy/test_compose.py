@@ -187,3 +187,17 @@ def test_the_log_and_revocations_outlast_the_containers_and_a_new_ca(compose):
     assert json.loads(compose.curl("http://exitgate.internal/policy"))["client"] == "kept"
     proxy = f"http://agent:{ended['grant']}@exitgate:3128"
     assert "AUTH_REQUIRED" in compose.curl("--proxy", proxy, "http://exitgate.internal/policy")
+
+
+def test_the_relay_captures_a_client_and_keeps_its_grant(compose):
+    grant = compose.inside("proxy", "exitgate", "grant", "--client", "relayed").stdout.strip()
+    (compose.folder / "relay-image.yml").write_text(yaml.safe_dump({"services": {"relay": {"image": IMAGE}}}))
+    files = "--file", ROOT / "deploy/compose/relay.yaml", "--file", compose.folder / "relay-image.yml"
+    compose(*files, "up", "--detach", EXITGATE_GRANT=grant)
+    try:
+        eventually(lambda: "Tides" in compose.curl("--noproxy", "*", "https://ok.test/captured"), 60)
+        assert "HOST_NOT_ALLOWED" in compose.curl("--noproxy", "*", "http://other.test/")
+        assert json.loads(compose.curl("http://exitgate.internal/policy"))["client"] == "relayed"
+        assert grant not in compose.inside("sandbox", "env").stdout
+    finally:
+        compose(*files, "down")
