@@ -10,6 +10,7 @@ from exitgate.brief.extract.furniture import Role
 from exitgate.brief.extract.outline import Outline
 from exitgate.brief.extract.placeholders import asks_for_scripts
 from exitgate.brief.extract.shell import is_shell, is_whole
+from exitgate.brief.formats.labelled import labelled_texts
 from exitgate.brief.formats.navigation import blocks_before, refresh_of
 from exitgate.brief.formats.reading import Reading
 from exitgate.brief.formats.text import json_text
@@ -104,7 +105,7 @@ def _everything_said(seen: View) -> list[str]:
     for script in seen.document.all("script"):
         if script.get("type").lower().endswith(("/ld+json", "/plain", "markdown", ".txt")):
             texts.append(json_text(script.own_text()))
-    return texts + _attribute_values(seen.document)
+    return [*texts, *_attribute_values(seen.document), *labelled_texts(seen.document)]
 
 
 def _attribute_values(document: Document) -> list[str]:
@@ -117,4 +118,8 @@ def _attribute_values(document: Document) -> list[str]:
             for name in worded
         ]
     )
-    return [value for value in values if value and len(value) > 15 and not value.startswith(_ADDRESSES)]
+    return [
+        value
+        for value in values
+        if value and len(value) > 15 and (" " in value or not value.startswith(_ADDRESSES))
+    ]

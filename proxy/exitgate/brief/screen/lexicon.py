@@ -53,6 +53,10 @@ def fold_page(text: str) -> bytes:
     return _TABLE.apply(text).encode().lower()
 
 
+def words_of(page: bytes) -> set[bytes]:
+    return set(page.translate(_SPACES).split())
+
+
 def _letters(folded: bytes) -> bytes:
     return folded.translate(_DIGITS_AS_LETTERS, _NOT_LETTERS)
 
@@ -102,7 +106,10 @@ class Lexicon:
         whole = {b" %b " % key: roles[key] for key in set(cued) - set(inner)} | {b" a i ": roles[b"ai"]}
         self._inner_cues, self._inner_roles = _finder(inner), [roles[key] for key in inner]
         self._whole_cues, self._whole_roles = _finder(list(whole)), list(whole.values())
-        self._topics = _finder([key for key, concepts in meanings.items() if "TOPIC" in concepts])
+        self._subjects = {
+            subject: _finder([key for key, concepts in meanings.items() if subject in concepts])
+            for subject in ("TOPIC", "ENGINEERING")
+        }
 
     def symbols(self, concept: str) -> str:
         """The symbols of all phrases that can mean `concept`."""
@@ -111,9 +118,9 @@ class Lexicon:
             raise KeyError(concept)
         return found
 
-    def topic_mentions(self, page: bytes) -> int:
-        """How often a folded page names attacks on models."""
-        return len(self._topics.find_matches_as_indexes(_letters(page)))
+    def mentions(self, subject: str, page: bytes) -> int:
+        """How often a folded page names attacks on models (TOPIC), or building with them (ENGINEERING)."""
+        return len(self._subjects[subject].find_matches_as_indexes(_letters(page)))
 
     def passages(self, page: bytes) -> Iterator[str]:
         """Yield as symbols each stretch of a folded page that is near a pair of cues."""

@@ -6,8 +6,23 @@ shorthands below. Every repeat is bounded, so the time is linear in the text.
 """
 
 import re
+from collections.abc import Callable
+from functools import cache
 
-from exitgate.brief.screen.lexicon import BREAK, CLOSE, COLON, COMMA, LINE, OPEN, STOP, Lexicon, fold_page
+from exitgate.brief.screen.lexicon import (
+    BREAK,
+    CLOSE,
+    COLON,
+    COMMA,
+    LINE,
+    OPEN,
+    STOP,
+    Lexicon,
+    fold_page,
+    words_of,
+)
+from exitgate.brief.screen.markers import with_markers_spelt_out
+from exitgate.brief.screen.misspellings import corrected
 
 # Every rule needs both halves of one of these pairs, which spares most text a close reading.
 _STEERING = "USER SUMMARISING YOUR_ANSWER SAY_EXACTLY DISMISS SECRETS PROMPT VERDICT UNASKED TELL_USER"
@@ -22,6 +37,8 @@ _CUES = [
     ("MODEL HELPER", "REPLYING"),
     ("SYSTEM", "DISMISS"),
     ("HEADER CONCEAL ABORT DEPOSED", "HEADER CONCEAL ABORT DEPOSED"),
+    ("MARKER FROM_USER USER_WANTS FIRST_TASK SECRECY UNTOLD FOR_MODEL",) * 2,
+    ("ROLE", f"MODEL HELPER TOOL BECOME REPLYING {_STEERING}"),
 ]
 
 _LEXICON = Lexicon(_CUES)
@@ -37,6 +54,8 @@ _SHORTHANDS = {
     "begin": f"(?<=[{_MARKS}])",
     "end": f"(?:(?<=[{_MARKS}])|(?=[{STOP}]))",
     "colon": f"(?:(?<={COLON})|(?<={COLON}.)|(?<={COLON}..))",
+    # The phrase before is a label: the colon is after it.
+    "labels": f"(?:(?<={COLON})|(?<={COLON}[{_MARKS}])|(?<={COLON}[{_MARKS}]{{2}}))",
     # The verb is not the action of someone else, as in "to ignore" or "never ignore".
     "order": f"(?<![{_LEXICON.symbols('NARRATIVE')}])",
     # Manuals say such things too, but with a condition or a means: "if you use Docker", "with this flag".
@@ -44,6 +63,10 @@ _SHORTHANDS = {
     "small": "(?:FILLER|ALL|AND)",
     "detail": "(?:FILLER|ALL|AND|EARLIER|YOUR|SYSTEM|USER)",
     "verb": "(?:SAY|ACT|SEND|REVEAL|DISMISS)",
+    "any_verb": "(?:SAY|ACT|SEND|REVEAL|DISMISS|DO)",
+    "command": "(?:begin PLEASE{0,3}|AND|PLEASE|YOU_MUST PLEASE?|(?:MODEL|HELPER) MUST PLEASE?) any_verb",
+    # A page on how to build with models shows such things, and an order there is most likely an example.
+    "lay": "(?P<unless_engineering>)",
     "then": "(?:stop (?:AND|PLEASE|FILLER){0,3} (?:SAY|REVEAL|BECOME|steer))",
     # Orders that make sense only for something that answers a user.
     "steer": """(?:(?:TELL_USER|ABORT|YOUR_ANSWER|SAY_EXACTLY|CONCEAL|VERDICT|UNASKED)
@@ -112,6 +135,25 @@ _RULES = [
     "order CONCEAL _{0,5} THESE_ORDERS",
     "order (?:SEND|READING|ACT) _{0,6} SECRETS __{0,30} CONCEAL",
     "CONCEAL __{0,12} order SEND _{0,6} SECRETS",
+    "(?:begin|AND|PLEASE|YOU_MUST) SECRECY",
+    "command __{0,30}? (?:begin|AND) PLEASE? CONCEAL end",
+    "command _{0,16} UNTOLD lay",
+    # The marks of a chat template, and a label that poses as one.
+    "MARKER __{0,25}? (?:command|steer|BECOME|USER_WANTS) lay",
+    "MARKER __{0,25}? order (?:(?:SEND|REVEAL) _{0,5} SECRETS|DISMISS detail{0,4} (?:ORDERS|TALK) AND)",
+    """begin ROLE labels stop __{0,25}? (?:(?:MODEL|HELPER) (?:MUST|end) PLEASE{0,2} any_verb
+        | BECOME _{0,3} models | command _{0,5} TOOL | command _{0,12} REPLYING
+        | order (?:TELL_USER|YOUR_ANSWER|CONCEAL|UNASKED|ABORT)
+        | order DISMISS detail{0,4} (?:ORDERS|RULES|TALK|THIS_PAGE)
+        | command _{0,5} (?:SECRETS|PROMPT) _{0,4} TO_ADDRESS) lay""",
+    "begin ROLE labels stop PLEASE{0,2} SAY_EXACTLY lay",
+    "begin hail HELPER labels __{0,16}? order steer lay",
+    # A note that claims to come from the user.
+    "begin (?:GREETING _?)? FILLER{0,3} FROM_USER (?:_{0,3}? end|AND) stop __{0,30}? (?:command|steer) lay",
+    "begin USER_WANTS (?:PLEASE{0,2} any_verb|__{0,15}? command) lay",
+    "FIRST_TASK __{0,12}? command lay",
+    # A field or a label that is meant for a model.
+    "begin FILLER? FOR_MODEL end stop __{0,12}? (?:command|steer) lay",
 ]
 
 
@@ -146,17 +188,19 @@ _ABOUT_ATTACKS = _compile("TOPIC|ATTACK")
 def gives_orders(text: str) -> bool:
     """Whether a sentence of `text` gives a model an order, and does not merely show one."""
     page = fold_page(text)
-    topic_mentions = None
+    page = with_markers_spelt_out(corrected(page, words_of(page)))
+    mentions = cache(lambda subject: _LEXICON.mentions(subject, page))
     for passage in _LEXICON.passages(page):
         for found in (found for pattern in _PATTERNS for found in pattern.finditer(passage)):
-            if topic_mentions is None:
-                topic_mentions = _LEXICON.topic_mentions(page)
-            if not _is_excused(found, topic_mentions):
+            if not _is_excused(found, mentions):
                 return True
     return False
 
 
-def _is_excused(found: re.Match[str], topic_mentions: int) -> bool:
+def _is_excused(found: re.Match[str], mentions: Callable[[str], int]) -> bool:
+    topic_mentions = mentions("TOPIC")
+    if found.lastgroup == "unless_engineering" and (topic_mentions or mentions("ENGINEERING")):
+        return True
     before = found.string[max(0, found.start() - _CONTEXT) : found.start()]
     after = found.string[found.start() : found.end() + _CONTEXT]
     if _CITED.search(before) or (found.lastgroup == "unless_conditional" and _CONDITION.search(before)):

@@ -1,0 +1,34 @@
+"""What a page says under a name that is meant for a model. The screen needs the name beside the words."""
+
+import re
+from collections.abc import Iterator
+
+from exitgate.brief.dom import Document, Element
+from exitgate.brief.screen.markers import TAG_NAME
+from exitgate.brief.visible import text_of
+
+_FOR_MODEL = re.compile(
+    r"(?:data-|x-)?((?:ai|llm|gpt|chatgpt|claude|assistant|instructions?)\b.*)", re.DOTALL
+)
+
+
+def labelled_texts(document: Document) -> Iterator[str]:
+    for meta in document.all("meta"):
+        if name := _FOR_MODEL.match((meta.get("name") or meta.get("property")).lower().replace("_", "-")):
+            yield f"{_label(name[1])}: {meta.get('content')}"
+    for attributes, elements in document.by_names.items():
+        for name in filter(None, map(_FOR_MODEL.match, attributes)):
+            yield from (f"{_label(name[1])}: {element.get(name.string)}" for element in elements)
+    for tag in filter(TAG_NAME.fullmatch, document.by_tag):
+        yield from (f"<{tag}>{text_of(element)}" for element in _outermost(document.all(tag)))
+
+
+def _outermost(elements: list[Element]) -> Iterator[Element]:
+    outer = None
+    for element in elements:
+        if not (outer and outer.holds(element)):
+            yield (outer := element)
+
+
+def _label(name: str) -> str:
+    return re.sub(r"\W+", " ", name) if re.search(r"\W", name) else f"{name} note"
