@@ -41,9 +41,9 @@ class Page:
 
 
 def is_held_out(url: str) -> bool:
-    """A quarter of the sites, so that no layout is in both parts. Rules may be tuned only on the rest."""
+    """Half of the sites, so that no layout is in both parts. Rules may be tuned only on the rest."""
     site = (urlsplit(url).hostname or "").removeprefix("www.")
-    return hashlib.sha256(site.encode()).digest()[0] % 4 == 3
+    return hashlib.sha256(site.encode()).digest()[0] % 2 == 1
 
 
 def rows(path: Path) -> list[dict[str, Any]]:
@@ -94,8 +94,8 @@ def report_quality(pages: list[Page]) -> bool:
     met = True
     print(f"{'F1':26}{'pages':>6}{'exitgate':>10}{'trafilatura':>13}")
     for label, group, metric, target in (
-        ("articles", "aeb", shingle_f1, 0.965),
-        ("mixed", "wcxb", word_f1, 0.82),
+        ("articles", "aeb", shingle_f1, 0.97),
+        ("mixed", "wcxb", word_f1, 0.86),
     ):
         for part, sides in (("all", (False, True)), ("tuning sites", (False,)), ("held-out sites", (True,))):
             chosen = [page for page in pages if page.group == group and page.held_out in sides]
@@ -123,7 +123,7 @@ def report_verdicts(pages: list[Page]) -> bool:
 def report_speed(pages: list[Page]) -> bool:
     ours, theirs = (len(pages) / sum(page.seconds[tool] for page in pages) for tool in pages[0].seconds)
     print(f"pages per CPU-second: exitgate {ours:.1f}, trafilatura {theirs:.1f}, ratio {ours / theirs:.2f}")
-    return ours >= 2 * theirs
+    return ours >= 2.5 * theirs
 
 
 def main() -> int:

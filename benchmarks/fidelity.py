@@ -31,6 +31,13 @@ OBSERVE = """() => {
     const copy = element => (getSelection().selectAllChildren(element), getSelection().toString())
     return {text: document.body?.innerText ?? "", listings: all("pre").map(copy)}
 }"""
+# Chromium gives no text for what `content-visibility: auto` has yet to draw. Looking for that is slow.
+OBSERVE_ALL = f"""() => {{
+    const lazy = [...document.querySelectorAll("*")]
+        .filter(element => getComputedStyle(element).contentVisibility == "auto")
+    lazy.forEach(element => element.style.setProperty("content-visibility", "visible", "important"))
+    return ({OBSERVE})()
+}}"""
 WORD = re.compile(r"[^\W_]+")
 PROMPT = re.compile(r"^(?:\$|>>>?|\.\.\.) ?", re.MULTILINE)
 LINK_NUMBER = re.compile(r" \[\d+\]")
@@ -78,7 +85,8 @@ def main() -> None:
         for site in arguments.sites:
             totals = Counter[str]()
             for page in pages_of(site):
-                seen = evaluate(browser, site, page, OBSERVE, scripts=False)
+                script = OBSERVE_ALL if b"content-visibility" in read(page) else OBSERVE
+                seen = evaluate(browser, site, page, script, scripts=False)
                 brief = convert(
                     read(page), content_type="text/html; charset=utf-8", quarantine="flag", max_chars=10**7
                 )

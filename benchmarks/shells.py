@@ -17,6 +17,11 @@ COUNT_WORDS = """() => {
     const shadows = [...document.querySelectorAll("*")].flatMap(host => [...host.shadowRoot?.children ?? []])
     return [document.body, ...shadows].flatMap(element => element.innerText.match(/\\w+/g) ?? []).length
 }"""
+AWAIT_WORDS = """async () => {
+    const isThere = () => (%s)() >= %d
+    for (let tries = 0; tries < 40 && !isThere(); tries++) await new Promise(done => setTimeout(done, 100))
+    return isThere()
+}"""
 ADDED_WORDS = 10
 
 
@@ -31,17 +36,14 @@ def main() -> int:
     with chromium() as browser:
         for site in arguments.sites:
             for page in pages_of(site):
-                served, rendered = (
-                    evaluate(browser, site, page, COUNT_WORDS, scripts=on) for on in (False, True)
-                )
-                shell = rendered - served >= ADDED_WORDS
+                served = evaluate(browser, site, page, COUNT_WORDS, scripts=False)
+                wait = AWAIT_WORDS % (COUNT_WORDS, served + ADDED_WORDS)
+                shell = evaluate(browser, site, page, wait, scripts=True)
                 verdict = convert(read(page), content_type="text/html").render_required
                 pages[shell] += 1
                 flagged[shell] += verdict
                 if arguments.show and verdict != shell:
-                    print(
-                        " ", "missed" if shell else "flagged", page.relative_to(site.parent), served, rendered
-                    )
+                    print(" ", "missed" if shell else "flagged", page.relative_to(site.parent))
     print(f"shells flagged: {flagged[True]} of {pages[True]}")
     print(f"whole pages flagged: {flagged[False]} of {pages[False]}")
     return int(flagged[False] > 0)

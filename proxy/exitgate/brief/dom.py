@@ -18,6 +18,7 @@ from exitgate.brief.unconvertible import Unconvertible
 
 MAX_ELEMENTS = 500_000
 
+_LONGEST_HINT = 400
 _DOCTYPE = re.compile(r"(?:\s|<\?[^>]*>|<!--.*?-->)*+<!doctype\s+html", re.IGNORECASE | re.DOTALL)
 
 
@@ -31,6 +32,11 @@ class Element:
     """The position in `Document.elements`. Its descendants are the positions after it and before `end`."""
     end: int
     children: list[Element | str]
+
+    @property
+    def class_hint(self) -> str:
+        """As much of its classes as a guess may read. A guess can be made once for each of many children."""
+        return self.classes[:_LONGEST_HINT]
 
     def get(self, name: str) -> str:
         return self.attributes.get(name) or ""

@@ -239,7 +239,7 @@ class _Viewer:
     def _enter_listed(self, frame: _Frame, outer: _Frame) -> bool:
         """False for what a reader would not copy."""
         element = frame.element
-        if element.tag == "button" and "copy" in (element.classes + text_of(element)).lower():
+        if element.tag == "button" and "copy" in (element.class_hint + text_of(element)).lower():
             self._view.unread.append(element)
             return False
         if listings.is_cell(element, frame.style):

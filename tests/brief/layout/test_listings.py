@@ -63,6 +63,7 @@ def test_code_is_as_a_reader_would_copy_it(markup):
         ("<b class=select-none>-</b>a\n<b class=select-none>+</b>b", "-a\n+b"),
         ("<b>+</b><span class='token line'>a\n</span><b>-</b><span class='token line'>b</span>", "+a\n-b"),
         ("a <span class='comment line'># b</span>\nc <span class='comment line'># d</span>", "a # b\nc # d"),
+        ("<b class='code-line line-number'>a\n</b><b class='code-line line-number'>2\n</b>", "a\n2"),
         ("rm <del>-r</del> a", "rm ~~-r~~ a"),
     ],
 )

@@ -78,7 +78,7 @@ def _is_busy(element: Element) -> bool:
     declared = element.get("aria-busy") == "true" or (
         element.get("role") == "progressbar" and "aria-valuenow" not in element.attributes
     )
-    return element.tag != "img" and (declared or bool(_BUSY_CLASS.search(element.classes)))
+    return element.tag != "img" and (declared or bool(_BUSY_CLASS.search(element.class_hint)))
 
 
 def _is_empty(element: Element, outline: Outline) -> bool:

@@ -43,7 +43,8 @@ _VOCABULARY = names(
     "uparrow downarrow hookrightarrow rightleftharpoons xrightarrow colon coloneqq langle rangle lfloor "
     "rfloor lceil rceil vert lvert rvert lbrace rbrace lbrack rbrack backslash hat widehat bar overline "
     "underline tilde widetilde vec dot ddot overbrace underbrace overrightarrow overset underset stackrel "
-    "matrix pmatrix bmatrix vmatrix smallmatrix cases aligned align alignedat array"
+    "matrix pmatrix bmatrix vmatrix smallmatrix cases aligned align alignedat array "
+    "if else otherwise and or"
 )
 # Commands that draw nothing of their own.
 _SILENT = re.compile(
@@ -80,7 +81,7 @@ def _is_picture(image: Element) -> bool:
     parent = image.parent
     outer = parent.parent if parent and parent.tag == "p" else parent
     return bool(image.get("alt")) and bool(
-        _PICTURE.search(image.classes) or (outer and "math" in outer.classes.split())
+        _PICTURE.search(image.class_hint) or (outer and "math" in outer.class_hint.split())
     )
 
 

@@ -62,7 +62,7 @@ def _in_cell(inside: list[Element]) -> Iterator[tuple[Element, Icon]]:
     for picture in pictures[:1] if beside else pictures:
         owners = (picture, picture.parent or picture)
         labels = (owner.get(name) for owner in owners for name in ("alt", "aria-label", "title"))
-        named = _CLASS.search(picture.classes)
+        named = _CLASS.search(picture.class_hint)
         word = next(filter(None, map(_known, labels)), beside) or (named and ("✓" if named["tick"] else "✗"))
         if word:
             yield picture, Icon(word, worded[0] if beside and not picture.holds(worded[0]) else None)

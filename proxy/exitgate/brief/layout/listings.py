@@ -40,12 +40,14 @@ def is_listing(element: Element, style: Style) -> bool:
         in_cell = element.parent is not None and element.parent.tag in CELLS
         return (lines > 1 and not in_cell) or (style.keeps_spaces and "\n" in element.own_text())
     spacing = style.values.get("white-space", "")
-    exact = spacing == "pre" or (spacing == "pre-wrap" and "mono" in element.get("style") + element.classes)
+    exact = spacing == "pre" or (
+        spacing == "pre-wrap" and "mono" in element.get("style") + element.class_hint
+    )
     return exact and style.block and element.tag == "div" and "\n" in element.own_text().strip()
 
 
 def is_line(element: Element) -> bool:
-    classes = element.classes
+    classes = element.class_hint
     named = "ine" in classes and _LINE.search(classes) and not _NOT_A_LINE.search(classes)
     return element.tag != "code" and (bool(named) or element.tag == "tr" or "data-line" in element.attributes)
 
@@ -56,7 +58,7 @@ def stacks_children(element: Element, style: Style) -> bool:
         return False
     display, direction = style.values.get("display", ""), style.values.get("flex-direction", "")
     stacked = display == "grid" or (display == "flex" and direction == "column")
-    return stacked or bool(_COLUMN.search(element.classes))
+    return stacked or bool(_COLUMN.search(element.class_hint))
 
 
 def is_cell(element: Element, style: Style) -> bool:
@@ -92,8 +94,12 @@ def _is_gutter(column: list[Block], listing: Block, styles: Mapping[Element, Sty
 
 
 def _is_named_gutter(element: Element, styles: Mapping[Element, Style]) -> bool:
+    if is_line(element):  # Its class may say that a style sheet numbers it.
+        return False
     style = styles.get(element)
-    return bool(_GUTTER.search(element.classes)) or bool(style and style.values.get("user-select") == "none")
+    return bool(_GUTTER.search(element.class_hint)) or bool(
+        style and style.values.get("user-select") == "none"
+    )
 
 
 def _ascend(numbers: list[str]) -> bool:
@@ -128,7 +134,7 @@ def _without_numbers(block: Block, styles: Mapping[Element, Style]) -> list[Span
 def _ends_gutter(span: Span, number: Span) -> bool:
     """Whether a break comes of the number's own box or of the code's, and not of the end of an empty line."""
     box = span.element
-    own = box is number.element or not box.holds(number.element) or _GUTTER.search(box.classes)
+    own = box is number.element or not box.holds(number.element) or _GUTTER.search(box.class_hint)
     return isinstance(span, Break) and bool(own)
 
 
@@ -146,7 +152,7 @@ def _owners(span: Span, listing: Block) -> list[Element]:
 
 def _holds_only_numbers(element: Element) -> bool:
     if len(element.children) > 2:
-        return bool(_GUTTER.search(element.classes)) and not is_line(element)
+        return bool(_GUTTER.search(element.class_hint)) and not is_line(element)
     return len(element.children) == 1
 
 

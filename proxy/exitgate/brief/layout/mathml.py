@@ -68,7 +68,7 @@ def _stacked(element: Element, children: list[Element], parts: list[str]) -> str
         case "msup", [base, primes] if not primes.strip("′″‴'°"):
             return base + primes
         case tag, [base, *scripts] if len(scripts) == len(_SCRIPTS.get(tag, "")) > 0:
-            bare = children[0].tag in _TOKENS or children[0].tag in ("msub", "mover") or not base
+            bare = children[0].tag in _TOKENS or children[0].tag in ("msub", "mover") or base in ("", "lim")
             return (base if bare else _grouped(base)) + _scripts(_SCRIPTS[tag], scripts)
         case "mmultiscripts", [base, *scripts]:
             split = next(

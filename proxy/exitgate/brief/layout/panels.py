@@ -16,7 +16,7 @@ from exitgate.brief.tags import names
 _TOGGLES = names("tab pill list collapse")
 _CONTROL_TAGS = names("button a summary")
 _PANEL_CLASS = re.compile(
-    r"(?:accordion|collaps|faq|toggle|tab(?!le))[\w-]*(?:content|body|panel|pane|answer|text)\b", re.I
+    r"(?:accordion|collaps|faq|toggle|tab(?!le))[\w-]{0,24}(?:content|body|panel|pane|answer|text)\b", re.I
 )
 _TOGGLE_CLASS = re.compile(r"accordion|collapsible|faq", re.IGNORECASE)
 _REACH = 6  # How many ancestors up a control and its panel may meet, where only their order pairs them.
@@ -34,7 +34,7 @@ def panels(document: Document) -> dict[Element, Control]:
     for control, panel, is_tab in (*_by_reference(document), *_by_order(document)):
         if panel not in found and control not in taken and _opens(control, panel):
             found[panel] = Control(control, is_tab)
-            taken.add(control)
+            taken.update([control] if is_tab else [])
     return found
 
 
@@ -57,7 +57,7 @@ def _by_reference(document: Document) -> Iterator[tuple[Element, Element, bool]]
     for control in document.having("aria-controls"):
         role = control.get("role")
         if role in ("tab", "button") or control.tag in _CONTROL_TAGS or "aria-expanded" in control.attributes:
-            references.append((control, control.get("aria-controls").strip(), role == "tab"))
+            references += [(control, name, role == "tab") for name in control.get("aria-controls").split()]
     for prefix in ("data-", "data-bs-"):
         for control in document.having(prefix + "toggle"):
             if (kind := control.get(prefix + "toggle")) in _TOGGLES:
@@ -95,11 +95,11 @@ def _by_order(document: Document) -> Iterator[tuple[Element, Element, bool]]:
     yield from _radio_tabs(document)
     # An accordion's button often names no panel, which then comes straight after it or its heading.
     clickable = (*document.having("tabindex"), *document.having("onclick"), *document.all("button"))
-    named = [element for element in clickable if _TOGGLE_CLASS.search(element.classes)]
+    named = [element for element in clickable if _TOGGLE_CLASS.search(element.class_hint)]
     for control in document.having("aria-expanded") + named:
         if "aria-controls" not in control.attributes:
             following = next(filter(None, map(document.next_sibling, islice(control.lineage(), 2))), None)
-            if following and (following.get("role") == "region" or _PANEL_CLASS.search(following.classes)):
+            if following and (following.get("role") == "region" or _PANEL_CLASS.search(following.class_hint)):
                 yield control, following, False
 
 
@@ -116,13 +116,13 @@ def _radio_tabs(document: Document) -> Iterator[tuple[Element, Element, bool]]:
         if box is None or box.parent is None or label.parent is None:
             continue
         following = document.next_sibling(label)
-        if label.parent is box.parent and following and _PANEL_CLASS.search(following.classes):
+        if label.parent is box.parent and following and _PANEL_CLASS.search(following.class_hint):
             yield label, following, box.get("type") == "radio"
         elif label.parent.parent is box.parent and box.get("type") == "radio":
             rows[label.parent].append(label)
     for row, labels in rows.items():
         stack = document.next_sibling(row)
-        if stack and _PANEL_CLASS.search(stack.classes) and len(stack.child_elements()) == len(labels):
+        if stack and _PANEL_CLASS.search(stack.class_hint) and len(stack.child_elements()) == len(labels):
             yield from (
                 (label, panel, True) for label, panel in zip(labels, stack.child_elements(), strict=True)
             )

@@ -30,14 +30,16 @@ def are_apart(before: Span, after: Span, styles: Mapping[Element, Style], docume
         return False
     shared = (closed or opened)[-1].parent
     if shared and _lays_out(shared, styles.get(shared)):
-        # Animations put each letter of a word in a box of its own.
-        return not (len(before.text) == len(after.text) == 1 and (before.text + after.text).isalpha())
+        return not _are_letters(before, after)
     if any(_has_gap(element, styles.get(element), "right") for element in closed):
         return True
     if any(_has_gap(element, styles.get(element), "left") for element in opened):
         return True
     if not (closed and opened) or before.code or after.code:
         return False
+    boxes = [styles.get(closed[-1]), styles.get(opened[-1])]
+    if all(box and box.values.get("display", "").startswith("inline-") for box in boxes):
+        return not _are_letters(before, after)
     if any(e.tag in _BOXES for e in document.elements[closed[-1].end : opened[-1].index][:_REACH]):
         return True
     if before.link and after.link and before.link.get("href") != after.link.get("href"):
@@ -45,12 +47,13 @@ def are_apart(before: Span, after: Span, styles: Mapping[Element, Style], docume
     # Two named boxes whose sheet is missing are apart unless they look like the halves of one word.
     last, first = before.text[-1], after.text[0]
     one_word = first.islower() or (last.isupper() and first.isupper()) or not (first + last).isascii()
-    named = closed[-1].classes and opened[-1].classes
-    return bool(named) and not one_word and not (before.marks or after.marks) and _lacks_sheets(document)
+    named = closed[-1].class_hint and opened[-1].class_hint
+    return bool(named) and not one_word and not (before.marks or after.marks) and bool(document.all("link"))
 
 
-def _lacks_sheets(document: Document) -> bool:
-    return bool(document.all("link"))
+def _are_letters(before: Span, after: Span) -> bool:
+    """Animations put each letter of a word in a box of its own."""
+    return len(before.text) == len(after.text) == 1 and (before.text + after.text).isalpha()
 
 
 def _needs_space(before: str, after: str) -> bool:
@@ -64,7 +67,7 @@ def _needs_space(before: str, after: str) -> bool:
 def _lays_out(element: Element, style: Style | None) -> bool:
     if style and "display" in style.values:
         return style.values["display"].endswith(("flex", "grid", "box"))
-    return bool(_LAYS_OUT.search(element.classes))
+    return bool(_LAYS_OUT.search(element.class_hint))
 
 
 def _has_gap(element: Element, style: Style | None, side: str) -> bool:
@@ -78,5 +81,5 @@ def _has_gap(element: Element, style: Style | None, side: str) -> bool:
     if values.get("display", "").startswith("inline-") and side == "right":
         lengths += [values.get("width", "0"), values.get("min-width", "0")]
     return sum(pixels(length, em=em) or 0 for length in lengths) >= _GAP or bool(
-        _STANDS_APART.search(element.classes)
+        _STANDS_APART.search(element.class_hint)
     )

@@ -67,4 +67,5 @@ def _script(effect: Effect, text: str, before: str, after: str) -> tuple[str, st
     runs_on = after.isdigit() or (
         after.isalpha() and after.isascii() and (effect is Effect.RAISED or text[-1].isalpha())
     )
+    runs_on |= effect is Effect.RAISED and len(text) > 1 and text.isalpha()
     return (_SIGNS[effect], "") if _ONE_TERM.fullmatch(text) and not runs_on else (_SIGNS[effect] + "(", ")")

@@ -46,7 +46,7 @@ def _language(block: Block) -> str:
         named = [
             element.get("data-lang"),
             element.get("data-language"),
-            *_IN_CLASS.findall(element.classes.lower()),
+            *_IN_CLASS.findall(element.class_hint.lower()),
         ]
         if language := next((_LANGUAGES[name.lower()] for name in named if name.lower() in _LANGUAGES), None):
             return language

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from exitgate.brief.dom import Element
 from exitgate.brief.layout.blocks import Block
@@ -18,16 +19,22 @@ type Cells = dict[Element, list[Block]]
 
 def holds_data(cells: Cells) -> bool:
     rows = {cell.parent for cell in cells}
+    headed = any(cell.tag == "th" for cell in cells)
     return (
         len(cells) > len(rows)
         and all(row is not None and len(row.children) <= 2 * MAX_COLUMNS for row in rows)
         and all(
             len(blocks) <= _MAX_CELL_BLOCKS
             and sum(len(block.text) for block in blocks) <= _MAX_CELL_CHARS
-            and not any(block.preformatted for block in blocks)
+            and all(headed and _is_one_line(block) for block in blocks if block.preformatted)
             for blocks in cells.values()
         )
     )
+
+
+def _is_one_line(listing: Block) -> bool:
+    code = listing.text.strip("\n").rstrip()
+    return code == " ".join(code.split())
 
 
 def table(cells: Cells) -> Iterator[Prose]:
@@ -40,8 +47,12 @@ def table(cells: Cells) -> Iterator[Prose]:
 
 
 def _cell(blocks: list[Block]) -> str:
+    texts = [
+        inline(Block(b.element, [replace(span, code=True) for span in b.spans]) if b.preformatted else b)
+        for b in blocks
+    ]
     # Renderers disagree on a backslash before an escaped bar, and a cell that ends early splits its code.
-    return " ".join(" ".join(map(inline, blocks)).split()).replace("\\|", "\\ |").replace("|", "\\|")
+    return " ".join(" ".join(texts).split()).replace("\\|", "\\ |").replace("|", "\\|")
 
 
 def _grid(cells: Cells) -> Iterator[dict[int, list[Block]]]:
