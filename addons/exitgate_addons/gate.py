@@ -1,6 +1,6 @@
 """What the guards of one process share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from exitgate.audit import metrics
 from exitgate.audit.writer import RequestLog
@@ -17,7 +17,7 @@ failure_observers.append(metrics.STORE_ERRORS.inc)
 
 
 class Gate:
-    """`adopt` replaces `policy`, `plans` and `grant_keys`, so read them anew for each request."""
+    """`adopt` replaces `rulebook`, `policy` and `plans`, so read them anew for each request."""
 
     def __init__(
         self, settings: Settings, rulebook: Rulebook, listeners: Sequence[Endpoint], ca_pem: bytes
@@ -39,12 +39,16 @@ class Gate:
         self.approvals = open_approvals(settings.store, state)
         self.resolver = Resolver(settings.dns, _observe_lookup)
         self.own = OwnAddresses(listeners)
+        self.want_keys: Callable[[str], None] = lambda _: None
+        """The driver passes this on to `RulebookWatch.issuers.want`."""
+        self._logged: int | None = None
         self.adopt(rulebook)
 
     def adopt(self, rulebook: Rulebook) -> None:
-        self.policy, self.plans, self.grant_keys = rulebook.policy, Plans(), rulebook.grant_keys
-        path = self.settings.policy
-        self.log.event("policy_loaded", policy=self.policy.digest, file=path and str(path))
+        self.rulebook, self.policy, self.plans = rulebook, rulebook.policy, Plans()
+        if self._logged != rulebook.reloads:
+            self._logged, path = rulebook.reloads, self.settings.policy
+            self.log.event("policy_loaded", policy=self.policy.digest, file=path and str(path))
 
     async def close(self) -> None:
         self.log.close()

@@ -1,6 +1,10 @@
 """Masks secrets in all that their hosts send back, before any other guard judges, logs or copies it."""
 
-from functools import lru_cache, partial
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from cachetools import LRUCache
 
 from exitgate.policy.filters import ScrubFilter, unscrubbable
 from exitgate.policy.scrub import Scrubber
@@ -54,6 +58,22 @@ class Scrubbing:
         return Response(status, self._scrubber().scrub(response.reason), headers, body)
 
 
-@lru_cache(maxsize=256)
+@dataclass(slots=True)
+class _Kept:
+    scrubber: Scrubber
+    used_at: float = 0
+
+
+_kept: LRUCache[frozenset[bytes], _Kept] = LRUCache(256)
+
+
 def _scrubber(values: frozenset[bytes]) -> Scrubber:
-    return Scrubber(values)
+    """Each refresh of a secret makes a scrubber, which can take megabytes. It replaces idle earlier ones."""
+    now = time.monotonic()
+    if (kept := _kept.get(values)) is None:
+        for other, each in list(_kept.items()):
+            if now - each.used_at > 1 and not values.isdisjoint(other):
+                del _kept[other]
+        kept = _kept[values] = _Kept(Scrubber(values))
+    kept.used_at = now
+    return kept.scrubber

@@ -62,6 +62,26 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} rejected a policy edit and kept the policy before it."
           description: "`exitgate policy validate` names the line."
+      - alert: ExitgateSecretSourceFailing
+        expr: exitgate_secret_source_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot refresh the secret {{ $labels.secret }} of {{ $labels.profile }}."
+          description: It uses the last value while that is valid. The gate's own output has the cause.
+      - alert: ExitgateSecretUnavailable
+        expr: exitgate_secret_available == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses what needs the secret {{ $labels.secret }} of {{ $labels.profile }}."
+      - alert: ExitgateIssuerUnreachable
+        expr: exitgate_issuer_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot get the keys of {{ $labels.issuer }}."
+          description: Fetched keys are believed for an hour. After that, all of the issuer's tokens are refused.
       - alert: ExitgateIncludeRejected
         expr: exitgate_include_up == 0
         for: 5m

@@ -14,7 +14,17 @@ from exitgate.audit import metrics
 from exitgate.config.chain import read_chain
 from exitgate.config.leaves import Leaves
 from exitgate.config.settings import Settings
-from exitgate.launch.messages import Event, Ready, Reloaded, Restarted, Rulebook, Start
+from exitgate.launch.messages import (
+    Event,
+    KeysWanted,
+    Ping,
+    Ready,
+    Refreshed,
+    Reloaded,
+    Restarted,
+    Rulebook,
+    Start,
+)
 from exitgate.net.descriptors import share_of_descriptors
 from exitgate_addons.dispatcher import TICK_SECONDS, Dispatcher
 from exitgate_addons.gate import Gate
@@ -39,6 +49,7 @@ class GateProcess:
         metrics.CA_EXPIRY.set(min(each.not_valid_after_utc for each in chain).timestamp())
         leaves = Leaves(chain, ca_key)
         self._gate = Gate(settings, start.rulebook, start.listeners, state.ca_cert.read_bytes())
+        self._gate.want_keys = lambda issuer: self._tell(KeysWanted(issuer))
         self._dispatcher = Dispatcher(self._gate)
         self._server = Server(self._dispatcher.start, outbound, leaves, capacity)
 
@@ -75,8 +86,7 @@ class GateProcess:
             self._gate.log.tick()
             if reported != self._gate.log.healthy:
                 reported = self._gate.log.healthy
-                with contextlib.suppress(OSError):
-                    self._supervisor.send(Ready(reported))
+                self._tell(Ready(reported))
             await asyncio.sleep(TICK_SECONDS)
 
     def _listen_to_supervisor(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -87,8 +97,16 @@ class GateProcess:
             except (EOFError, OSError):
                 loop.call_soon_threadsafe(self._stop, 0)  # Nobody would bring a new policy any more.
 
-    def _obey(self, message: Rulebook | Event | Reloaded | Restarted) -> None:
+    def _tell(self, message: Ready | Ping | KeysWanted) -> None:
+        with contextlib.suppress(OSError):
+            self._supervisor.send(message)
+
+    def _obey(self, message: Rulebook | Refreshed | Ping | Event | Reloaded | Restarted) -> None:
         match message:
+            case Ping():
+                self._tell(message)
+            case Refreshed():
+                self._dispatcher.adopt(message.applied_to(self._gate.rulebook))
             case Rulebook():
                 self._dispatcher.adopt(message)
             case Reloaded(error):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.gate import local
+from tests.support.providers import TokenEndpoint
 
 pytestmark = pytest.mark.system
 
@@ -104,3 +105,28 @@ def test_the_command_cannot_add_an_included_file(user):
     (user.work / "teams").mkdir()
     user.set_policy({"include": ["teams/*.yaml"]})
     assert user.attempts({"add": "open('teams/new.yaml', 'w')"}, CONFINED) == {"add": "EROFS"}
+
+
+def test_the_command_cannot_change_a_secrets_script_or_read_its_client_secret(user, tls_origin):
+    tls_origin.routes["/token"] = TokenEndpoint(60)
+    (user.work / "token.sh").write_text("echo first-value")
+    (user.work / "password").write_text("second-value")
+    oauth = {
+        "token_url": tls_origin.url("other.test", "/token"),
+        "client_id": "a",
+        "client_secret_file": "password",
+    }
+    place = {"hosts": [f"ok.test:{tls_origin.port}"]}
+    secrets = [
+        {"name": "a", "from_command": ["sh", "token.sh"], "header": "X-A", **place},
+        {"name": "b", "oauth": oauth, "header": "X-B", **place},
+    ]
+    user.set_policy({"allow": [local("ok.test", tls_origin)], "secrets": secrets})
+
+    with shell(user, CONFINED) as (do, _):
+        assert do("echo true > token.sh || mv token.sh old || echo refused") == "refused"
+        assert do("grep -q second-value password || echo hidden") == "hidden"
+        assert do(status(tls_origin.url("ok.test"))) == "200"
+
+    sent = tls_origin.requests[-1].headers
+    assert (sent["X-A"], [sent["X-B"]]) == ("first-value", list(tls_origin.routes["/token"].issued))

@@ -32,7 +32,8 @@ class ApiServer(contextlib.ExitStack):
     def get(self, *arguments):
         return json.loads(self.kubectl("get", "--output=json", *arguments).stdout)
 
-    def start(self):
+    def start(self, discoverable=False):
+        """If it is `discoverable`, its tokens name its own address as their issuer."""
         self.port, etcd_port, peer_port = (reserved_port(self) for _ in range(3))
         folder, etcd, token = self.folder, f"http://127.0.0.1:{etcd_port}", secrets.token_hex()
         (folder / "tokens").write_text(f"{token},admin,1,system:masters\n")
@@ -56,7 +57,9 @@ class ApiServer(contextlib.ExitStack):
             tls_private_key_file=certificate,
             token_auth_file=folder / "tokens",
             authorization_mode="RBAC",
-            service_account_issuer="https://cluster.test",
+            service_account_issuer=f"https://127.0.0.1:{self.port}"
+            if discoverable
+            else "https://cluster.test",
             service_account_key_file=folder / "accounts.key",
             service_account_signing_key_file=folder / "accounts.key",
             service_cluster_ip_range="10.96.0.0/16",

@@ -42,11 +42,12 @@ class AdminServer:
         metrics_dir: Path | None,
         ui: "Ui | None",
         token: str | None,
+        healthy: Callable[[], bool] = lambda: True,
         collectors: Sequence["Collector"] = (),
     ) -> None:
         self._collectors = collectors
         self._sock = sock
-        self._ready = ready
+        self._ready, self._healthy = ready, healthy
         self._metrics_dir = metrics_dir
         self._ui = ui
         self.access = Access(sock.getsockname()[0], token)
@@ -115,8 +116,10 @@ class AdminServer:
         if method not in ("GET", "HEAD"):
             return text(HTTPStatus.METHOD_NOT_ALLOWED, "This is read-only.", Allow="GET, HEAD")
         match path:
-            case "/healthz":
+            case "/healthz" if self._healthy():
                 return text(HTTPStatus.OK, "ok")
+            case "/healthz":
+                return text(HTTPStatus.SERVICE_UNAVAILABLE, "not healthy")
             case "/readyz" if self._ready():
                 return text(HTTPStatus.OK, "ready")
             case "/readyz":

@@ -1,7 +1,7 @@
 """What the gate knows about one request."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from time import time as now
 from typing import Literal
@@ -46,6 +46,7 @@ class Entry:
     duration_ms: float | None = None
     detail: str | None = None
     # The rest are left out of a record while they are unset.
+    labels: Mapping[str, str] | None = None
     operations: Sequence[str] = ()
     model: str | None = None
     tokens_in: int | None = None

@@ -44,8 +44,8 @@ def host_pattern(text: str) -> str:
 class Filter:
     """A record passes if it matches every field that is set. Within a field, one match is enough.
 
-    `clients`, `hosts` and `operations` take `*` as a wildcard, and an operation's first words stand for
-    it. `since` is inclusive and `until` is not.
+    `clients`, `profiles`, `hosts` and `operations` take `*` as a wildcard, and an operation's first words
+    stand for it. `since` is inclusive and `until` is not.
     """
 
     clients: Collection[str] = ()
@@ -57,6 +57,10 @@ class Filter:
     since: float | None = None
     until: float | None = None
     operations: Collection[str] = ()
+    profiles: Collection[str] = ()
+    grants: Collection[str] = ()
+    labels: Collection[tuple[str, str]] = ()
+    """A record needs each of these keys, with one of the values that are given for it."""
 
     def __call__(self, record: Record) -> bool:
         return not (
@@ -69,6 +73,9 @@ class Filter:
             or (self.clients and not _matches(record.get("client"), self.clients))
             or (self.hosts and not _matches(record.get("host"), self.hosts))
             or (self.operations and not _does(record.get("operations"), self.operations))
+            or (self.profiles and not _matches(record.get("profile"), self.profiles))
+            or (self.grants and record.get("grant") not in self.grants)
+            or (self.labels and not _has(record.get("labels"), self.labels))
         )
 
 
@@ -81,6 +88,10 @@ def _matches(name: object, patterns: Collection[str]) -> bool:
 def _does(operations: object, patterns: Collection[str]) -> bool:
     starts = [*patterns, *(f"{pattern} *" for pattern in patterns)]
     return isinstance(operations, list) and any(_matches(each, starts) for each in operations)
+
+
+def _has(labels: object, wanted: Collection[tuple[str, str]]) -> bool:
+    return isinstance(labels, dict) and all((key, labels.get(key)) in wanted for key, _ in wanted)
 
 
 EVERYTHING = Filter()

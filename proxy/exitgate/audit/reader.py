@@ -72,6 +72,7 @@ class _Request(TypedDict):
     approved_by: _OptionalText
     linked_from: _OptionalText
     untrusted_since: _OptionalText
+    labels: Annotated[dict[str, str] | None, Field(default=None)]
 
 
 class _Summary(TypedDict):

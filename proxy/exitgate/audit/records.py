@@ -37,6 +37,7 @@ FILE_NAME = re.compile(r"\d{8}T\d{12}Z-(?P<writer>[0-9a-f]{12})-(?P<part>\d{1,12
 SIGNED_START = b'{"v":1,"type":"signed",'
 
 _OPTIONAL = (
+    "labels",
     "operations",
     "model",
     "tokens_in",

@@ -10,6 +10,7 @@ from exitgate.policy.fields import did_you_mean
 from exitgate.policy.grants import BadGrant, Claims, verify
 from exitgate.policy.identity import Client, identify_grant
 from exitgate.policy.model import Policy
+from exitgate.policy.revocations import Revocations
 
 
 def claims_of(token: str | None, state: State) -> Claims | None:
@@ -28,7 +29,7 @@ def client_for(policy: Policy, profile: str | None, claims: Claims | None) -> Cl
     if claims is not None:
         if profile not in (None, claims.profile):
             raise ExitgateError(f"the grant is for the profile {claims.profile!r}: leave --profile out")
-        return identify_grant(policy, claims, time.time(), revoked=())
+        return identify_grant(policy, claims, time.time(), Revocations())
     name = profile or DEFAULT_PROFILE
     if name not in policy.profiles:
         raise ExitgateError(f"the policy has no profile {name!r}: {did_you_mean(name, policy.profiles)}")

@@ -9,12 +9,13 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from exitgate.cli.options import JsonOption, StateOption, state_at
+from exitgate.cli.options import JsonOption, StateOption, label_pairs, state_at
 from exitgate.errors import ExitgateError
 from exitgate.policy.codes import Code
 from exitgate.text.printable import printable, printable_lines
@@ -48,6 +49,9 @@ Hosts = Annotated[list[str] | None, _filter_option("--host", "HOST", "This host.
 Decisions = Annotated[list[str] | None, _filter_option("--decision", "WORD", f"{', '.join(DECISIONS)}.")]
 Codes = Annotated[list[str] | None, _filter_option("--code", "CODE", "Such as HOST_NOT_ALLOWED.")]
 Methods = Annotated[list[str] | None, _filter_option("--method", "METHOD", "Such as POST.")]
+Profiles = Annotated[list[str] | None, _filter_option("--profile", "NAME", "This profile. * is a wildcard.")]
+Grants = Annotated[list[str] | None, _filter_option("--grant", "ID", "The grant with this id.")]
+Labels = Annotated[list[str] | None, _filter_option("--label", "KEY=VALUE", "A label of the grant or token.")]
 Operations = Annotated[
     list[str] | None, _filter_option("--operation", "WORDS", "Such as 'git push'. * is a wildcard.")
 ]
@@ -67,6 +71,9 @@ def requests(
     code: Codes = None,
     method: Methods = None,
     operation: Operations = None,
+    profile: Profiles = None,
+    grant: Grants = None,
+    label: Labels = None,
     request_id: Ids = None,
     since: Since = None,
     until: Until = None,
@@ -94,7 +101,20 @@ def requests(
 
     if as_csv and (as_json or events):
         raise ExitgateError("--csv goes with neither --json nor --events")
-    where = filter_of(client, host, decision, code, method, request_id, since, until, operations=operation)
+    where = filter_of(
+        client,
+        host,
+        decision,
+        code,
+        method,
+        request_id,
+        since,
+        until,
+        operations=operation,
+        profiles=profile,
+        grants=grant,
+        labels=label,
+    )
     if follow and not logs and not state_at(state).audit.exists():
         print(f"Waiting for a log in {printable(str(state_at(state).audit))}", file=sys.stderr)
         tail = Tail([state_at(state).audit])
@@ -159,6 +179,9 @@ def stats(
     code: Codes = None,
     method: Methods = None,
     operation: Operations = None,
+    profile: Profiles = None,
+    grant: Grants = None,
+    label: Labels = None,
     since: Since = None,
     until: Until = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="Rows in each table.")] = 10,
@@ -169,7 +192,20 @@ def stats(
     from exitgate.audit.reader import open_tail, scan
     from exitgate.audit.stats import add_up
 
-    where = filter_of(client, host, decision, code, method, None, since, until, operations=operation)
+    where = filter_of(
+        client,
+        host,
+        decision,
+        code,
+        method,
+        None,
+        since,
+        until,
+        operations=operation,
+        profiles=profile,
+        grants=grant,
+        labels=label,
+    )
     totals = add_up(scan(open_tail(paths_of(state, logs), where), where, events=True, whole=False), top)
     print(json.dumps(totals) if as_json else stats_text(totals))
 
@@ -257,12 +293,13 @@ def filter_of(
     until: Until,
     *,
     operations: Operations = None,
+    profiles: Profiles = None,
+    grants: Grants = None,
+    labels: Labels = None,
 ) -> "Filter":
     from exitgate.audit.filters import EVERYTHING, Filter, host_pattern, parse_time
 
-    if not (clients or hosts or decisions or codes or methods or ids or since or until or operations):
-        return EVERYTHING
-    return Filter(
+    where = Filter(
         clients=clients or (),
         hosts=[host_pattern(host) for host in hosts or ()],
         decisions=_among(decisions, DECISIONS, "--decision"),
@@ -272,7 +309,11 @@ def filter_of(
         operations=[" ".join(words.split()) for words in operations or ()],
         since=parse_time(since) if since else None,
         until=parse_time(until) if until else None,
+        profiles=profiles or (),
+        grants=grants or (),
+        labels=label_pairs(labels),
     )
+    return where if any(value or value == 0 for value in astuple(where)) else EVERYTHING
 
 
 def _among(given: list[str] | None, known: Sequence[str], option: str) -> list[str]:

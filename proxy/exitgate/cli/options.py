@@ -118,6 +118,20 @@ def allow_rules(given: list[str] | None) -> tuple[str, ...]:
     return tuple(re.findall(r"\{(?:[^{}]|\{[^{}]*\})*\}|[^\s,]+", os.environ.get("EXITGATE_ALLOW", "")))
 
 
+def label_pairs(given: list[str] | None) -> list[tuple[str, str]]:
+    parts = [text.partition("=") for text in given or ()]
+    for key, sign, _ in parts:
+        if not key or not sign:
+            raise ExitgateError("--label: write KEY=VALUE, as in team=search")
+    return [(key.strip(), value.strip()) for key, _, value in parts]
+
+
+def labels(given: list[str] | None) -> dict[str, str]:
+    if len(found := dict(label_pairs(given))) < len(given or ()):
+        raise ExitgateError("--label: give each key once")
+    return found
+
+
 def quantity(option: str, text: str, parse: Callable[[str], float]) -> float:
     try:
         return parse(text)

@@ -128,6 +128,7 @@ def serve(
             server = AdminServer(
                 admin_socket,
                 ready=supervisor.ready,
+                healthy=supervisor.healthy,
                 metrics_dir=supervisor.metrics_dir,
                 ui=ui,
                 token=admin_token,

@@ -108,7 +108,8 @@ class Loader:
             return policy
         values = SecretValues()
         for secret in policy.secrets:
-            values.set(secret.rule, read_secret(secret, self._path))
+            if not secret.rule.is_fetched:
+                values.set(secret.rule, read_secret(secret, self._path))
         return policy.holding(values.assign(policy))
 
     def load_top(self, source: Source | None = None) -> Policy:

@@ -5,6 +5,7 @@ file is broken, and the other way round.
 """
 
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,7 +20,9 @@ MIN_SECRET_BYTES = 8
 """Scrubbing a shorter value would mangle ordinary responses, and show where it occurs in them."""
 MAX_SECRET_BYTES = 16 * 1024
 MAX_RETIRED = 32
-"""Earlier values of one source."""
+"""Earlier values of one source that are kept whatever their age."""
+MAX_STILL_VALID = 256
+"""Older ones that are kept too, while they may be valid."""
 MAX_WITHDRAWN = 1024
 """Pairs of a host and a value, for one profile."""
 
@@ -64,18 +67,24 @@ class SecretValues:
 
     def __init__(self) -> None:
         self._values: dict[object, tuple[bytes | None, tuple[bytes, ...]]] = {}
+        self._valid_until: dict[object, dict[bytes, float]] = {}
         self._held: dict[str, HeldSecrets] = {}
 
-    def set(self, rule: SecretRule, value: bytes | None) -> None:
+    def set(self, rule: SecretRule, value: bytes | None, valid_for: float = 0) -> None:
         """Retire the source's current value. None leaves it without one."""
         current, retired = self._values.get(rule.source, (None, ()))
-        earlier = tuple(each for each in (current, *retired) if each and each != value)
-        self._values[rule.source] = value, earlier[:MAX_RETIRED]
+        earlier = [each for each in (current, *retired) if each and each != value]
+        now, known = time.monotonic(), self._valid_until.get(rule.source, {})
+        valid = {each: known[each] for each in earlier if known.get(each, now) > now}
+        older = [each for each in earlier[MAX_RETIRED:] if each in valid]
+        self._values[rule.source] = value, (*earlier[:MAX_RETIRED], *older[:MAX_STILL_VALID])
+        self._valid_until[rule.source] = valid | ({value: now + valid_for} if value else {})
 
     def assign(self, policy: Policy) -> dict[str, HeldSecrets]:
         """Return what each profile holds, now that `policy` is in force."""
         sources = {secret.rule.source for secret in policy.secrets}
         self._values = {source: values for source, values in self._values.items() if source in sources}
+        self._valid_until = {source: each for source, each in self._valid_until.items() if source in sources}
         profiles = (each for each in policy.profiles.values() if each.secrets or each.name in self._held)
         held = {profile.name: self._held_by(profile) for profile in profiles}
         self._held |= held  # A profile that is gone may come back, so its record stays.
@@ -89,6 +98,21 @@ class SecretValues:
         before = self._held.get(profile.name, HeldSecrets())
         withdrawn = dict.fromkeys([*_withdrawn(before.secrets, secrets), *before.withdrawn])
         return HeldSecrets(secrets, tuple(withdrawn)[:MAX_WITHDRAWN])
+
+
+def announcing(current: Policy, coming: Policy) -> dict[str, HeldSecrets] | None:
+    """Return what `current` must hold to scrub all that `coming` will send, or None if it does already."""
+    announced = {}
+    for name, held in coming.held.items():
+        if name in current.profiles:
+            before = current.held.get(name, HeldSecrets())
+            scrubbed = {
+                (s.host, v) for each in before.secrets for s in each.rule.hosts for v in each.known_values
+            }
+            sent = {(s.host, each.value) for each in held.secrets for s in each.rule.hosts if each.value}
+            if new := sent.difference(scrubbed, before.withdrawn):
+                announced[name] = before._replace(withdrawn=(*new, *before.withdrawn))
+    return {**current.held, **announced} if announced else None
 
 
 def _withdrawn(before: tuple[Secret, ...], now: tuple[Secret, ...]) -> Iterator[tuple[HostPattern, bytes]]:

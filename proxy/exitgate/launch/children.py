@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pickle
 import re
 import shutil
 import socket
@@ -16,6 +15,7 @@ from typing import Any
 
 from exitgate.config.settings import Settings
 from exitgate.launch.line import Line
+from exitgate.launch.pulse import Pulse
 
 MAX_BACKOFF_SECONDS = 10
 
@@ -89,6 +89,7 @@ class GateChild(Child):
         self._listener = listener
         self._stdout = None if log_stdout else subprocess.DEVNULL
         self.line: Line | None = None
+        self.pulse = Pulse()
         self.ready = False
         self._starts = 0  # since one that came as far as reporting
 
@@ -96,11 +97,16 @@ class GateChild(Child):
     def fails_to_start(self) -> bool:
         return self._starts > 1
 
+    @property
+    def has_failed(self) -> bool:
+        """It has ended, or has said that it cannot serve."""
+        return self.line is None or not (self._starts or self.ready)
+
     def start(self) -> None:
         self.hang_up()
         self._starts += 1
         ours, theirs = socket.socketpair()
-        self.line = Line(ours)
+        self.line, self.pulse = Line(ours), Pulse()
         with theirs:
             shared = (self._listener.fileno(), theirs.fileno())
             arguments = map(str, shared)
@@ -108,19 +114,18 @@ class GateChild(Child):
                 "exitgate_engine", *arguments, pass_fds=shared, stdin=subprocess.DEVNULL, stdout=self._stdout
             )
 
-    def send(self, message: object) -> None:
+    def send(self, pickled: bytes) -> None:
         if self.line:
-            self.line.send(pickle.dumps(message))
+            self.line.send(pickled)
+            self.pulse.allow_for(len(pickled))
 
-    def listen(self) -> None:
-        from exitgate.launch.messages import Ready  # Not before the processes are on their way.
+    def report(self, ready: bool) -> None:
+        self.ready, self._starts = ready, 0
 
-        assert self.line is not None
-        match self.line.receive():
-            case Ready(ready):
-                self.ready, self._starts = ready, 0
-            case None:
-                self.hang_up()
+    def kill(self) -> None:
+        self.hang_up()
+        if self.process:
+            self.process.kill()
 
     def hang_up(self) -> None:
         if self.line:

@@ -7,14 +7,15 @@ import os
 import re
 import secrets as randomness
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from pathlib import Path
 from typing import Self
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from exitgate.config.environment import proxy_url
 from exitgate.config.keys import given_signing_key
@@ -25,6 +26,7 @@ from exitgate.config.state import State, default_state_path
 from exitgate.errors import ExitgateError
 from exitgate.policy import grants
 from exitgate.policy.document import DEFAULT_PROFILE
+from exitgate.policy.revocations import Selector
 from exitgate.policy.rules import Permit
 from exitgate.policy.units import format_duration, parse_duration
 from exitgate.store import open_ledger
@@ -73,8 +75,10 @@ class Issuer:
         max_rate: str | None = None,
         max_concurrency: int | None = None,
         max_tokens: int | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Grant:
         """Narrow `profile` to the rules in `allow`, if given, and to the secrets that are named."""
+        now = round(time.time(), 3)
         budget = {
             "requests": max_requests,
             "upload_bytes": max_upload,
@@ -87,20 +91,16 @@ class Issuer:
             "id": randomness.token_hex(8),
             "client": client,
             "profile": profile,
-            "expires": round(time.time() + _lifetime(ttl), 3),
+            "issued": now,
+            "expires": round(now + _lifetime(ttl), 3),
             "allow": None
             if allow is None
             else [_scope(rule) for rule in ([allow] if isinstance(allow, str | Mapping) else allow)],
             "secrets": secrets or None,
             "budget": {name: limit for name, limit in budget.items() if limit is not None} or None,
+            "labels": dict(labels) if labels else None,
         }
-        try:
-            claims = grants.Claims.model_validate(
-                {key: value for key, value in terms.items() if value is not None}
-            )
-        except ValidationError as invalid:
-            location, message = explain(real_problems(invalid)[0])
-            raise ExitgateError(f"{'.'.join(map(str, location))}: {message}") from None
+        claims = _validated(grants.Claims, terms)
         token = grants.sign(claims, self._key)
         if len(token) > grants.MAX_TOKEN_LENGTH:
             raise ExitgateError(
@@ -111,11 +111,36 @@ class Issuer:
         )
 
 
-def revoke(grant_id: str, *, state: StrPath | None = None, store: str | None = None) -> None:
-    """End a grant. Once this returns, no gate that can reach the store admits another request under it."""
+def revoke(
+    grant_id: str | Iterable[str] = (),
+    *,
+    client: str | Iterable[str] = (),
+    profile: str | Iterable[str] = (),
+    labels: Mapping[str, str] | None = None,
+    state: StrPath | None = None,
+    store: str | None = None,
+) -> None:
+    """End grants by id, or each grant and identity token issued so far that fits all the other arguments.
+
+    Once this returns, no gate that can reach the store admits another request under them.
+    """
+    entries = _listed(grant_id)
     # No list of grants exists, so only its shape can tell an id from, say, a client's name.
-    if not re.fullmatch(r"[0-9a-f]{16}", grant_id):
-        raise ExitgateError("that is not a grant's id: `exitgate grant --json` and the request log show it")
+    for number, each in enumerate(entries, 1):
+        if not re.fullmatch(r"[0-9a-f]{16}", each):
+            which = "that" if len(entries) == 1 else f"number {number}"
+            raise ExitgateError(
+                f"{which} is not a grant's id: `exitgate grant --json` and the request log show it"
+            )
+    clients, profiles = _listed(client), _listed(profile)
+    if bool(clients or profiles or labels) == bool(entries):
+        raise ExitgateError("give either the ids of grants, or clients, profiles or labels")
+    if not entries:
+        common = {"before": round(time.time(), 3), "labels": dict(labels or {})}
+        entries = [
+            _validated(Selector, common | {"client": name, "profile": kind}).entry
+            for name, kind in product(clients or "*", profiles or "*")
+        ]
     folder = _state(state)
     if not store and not folder.version_file.exists():
         raise ExitgateError(f"no gate uses {folder.path}: name the gate's --state or --store")
@@ -123,13 +148,26 @@ def revoke(grant_id: str, *, state: StrPath | None = None, store: str | None = N
     async def record() -> None:
         ledger = open_ledger(store, folder)
         try:
-            await ledger.revoke(grant_id, time.time() + grants.MAX_TTL)
+            for entry in entries:
+                await ledger.revoke(entry, time.time() + grants.MAX_TTL)
         finally:
             await ledger.close()
         await asyncio.sleep(grants.REVOCATION_DELAY)
 
     with ThreadPoolExecutor(1) as thread:  # The caller's thread may have an event loop of its own.
         thread.submit(asyncio.run, record()).result()
+
+
+def _listed(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _validated[M: BaseModel](model: type[M], fields: Mapping[str, object]) -> M:
+    try:
+        return model.model_validate({key: value for key, value in fields.items() if value is not None})
+    except ValidationError as invalid:
+        location, message = explain(real_problems(invalid)[0])
+        raise ExitgateError(f"{'.'.join(map(str, location))[:80]}: {message}") from None
 
 
 def _state(path: StrPath | None) -> State:

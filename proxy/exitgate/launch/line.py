@@ -16,7 +16,10 @@ class Line:
         self._reader = Connection(os.dup(sock.fileno()), writable=False)
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         writer = Connection(os.dup(sock.fileno()), readable=False)
-        threading.Thread(target=self._write, args=(writer,), name="exitgate line", daemon=True).start()
+        self._writing = threading.Thread(
+            target=self._write, args=(writer,), name="exitgate line", daemon=True
+        )
+        self._writing.start()
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -32,7 +35,9 @@ class Line:
             return None
 
     def close(self) -> None:
+        """What is queued still goes out, if the process takes it within a moment."""
         self._outbox.put(None)
+        self._writing.join(0.2)
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # This also ends a write that is waiting.
         self._socket.close()

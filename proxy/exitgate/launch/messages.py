@@ -1,9 +1,11 @@
 """What the supervisor and a gate process say to each other, pickled, over a socket that only they hold."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from exitgate.config.settings import Endpoint, Settings
-from exitgate.policy.model import Policy
+from exitgate.policy.model import HeldSecrets, Policy
+from exitgate.policy.providers import Keys
 
 
 class Rulebook(NamedTuple):
@@ -11,6 +13,19 @@ class Rulebook(NamedTuple):
 
     policy: Policy
     grant_keys: tuple[bytes, ...]
+    issuer_keys: Mapping[str, Keys]
+    reloads: int
+    """It stays the same while only fetched secrets and keys change, which is routine and is not logged."""
+
+
+class Refreshed(NamedTuple):
+    """Stands for a rulebook with these values and the same rules, which may be large."""
+
+    secrets: Mapping[str, HeldSecrets]
+    issuer_keys: Mapping[str, Keys]
+
+    def applied_to(self, rulebook: Rulebook) -> Rulebook:
+        return rulebook._replace(policy=rulebook.policy.holding(self.secrets), issuer_keys=self.issuer_keys)
 
 
 class Start(NamedTuple):
@@ -42,3 +57,15 @@ class Ready(NamedTuple):
     """From a gate process, whenever it becomes able or unable to serve."""
 
     ready: bool
+
+
+class Ping(NamedTuple):
+    """A gate process sends it back from its event loop, and so shows that it has obeyed all before it."""
+
+    number: int
+
+
+class KeysWanted(NamedTuple):
+    """From a gate process that has met a token with a key that it does not have."""
+
+    issuer: str

@@ -1,7 +1,12 @@
-"""Runs a gate: its processes on one socket, a worker beside them, and reloads for all."""
+"""Runs a gate: its processes on one socket, a worker beside them, and reloads for all.
+
+A new secret value reaches the processes in two steps. First each is told to scrub it. Only when all have
+answered, or been replaced, is any told to send it. So no process can pass on a value that another has sent.
+"""
 
 import logging
 import os
+import pickle
 import socket
 import ssl
 import threading
@@ -13,18 +18,31 @@ from typing import Self
 
 from exitgate.config.chain import check_chain
 from exitgate.config.keys import initialise
+from exitgate.config.secret_values import announcing
 from exitgate.config.settings import Endpoint, Settings
 from exitgate.errors import ExitgateError
 from exitgate.launch import metric_files
 from exitgate.launch.children import Child, GateChild, GateCrew, WorkerChild
 from exitgate.launch.listen import endpoint_of, listen, refuse_waiting
-from exitgate.launch.messages import Event, Reloaded, Restarted, Start
-from exitgate.launch.watch import RulebookWatch
+from exitgate.launch.messages import (
+    Event,
+    KeysWanted,
+    Ping,
+    Ready,
+    Refreshed,
+    Reloaded,
+    Restarted,
+    Rulebook,
+    Start,
+)
+from exitgate.launch.pulse import LATE_SECONDS, SILENT_SECONDS, START_SECONDS, Pulse
+from exitgate.launch.watch import RulebookWatch, Update
 from exitgate.policy.model import Policy
 from exitgate.store.url import parse_store_url
 
 POLL_SECONDS = 0.1
-START_SECONDS = 60
+STUCK_SECONDS = 120
+"""The supervisor itself may take this long over a policy, or a file that does not answer."""
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +51,7 @@ class Supervisor:
     """Call `start` and then `run`, or use it in a `with` block, where it runs in a thread.
 
     It owns `listener`, which is a free loopback port by default. `others` are further listeners that no
-    client may reach through the gate. A `frozen` gate never reloads.
+    client may reach through the gate. A `frozen` gate reads no file again, though it refreshes secrets.
     """
 
     def __init__(
@@ -60,6 +78,9 @@ class Supervisor:
         self._reload_asked = False
         self._stops = 0
         self.on_reload: Callable[[Policy], None] = lambda _: None
+        self._ticked_at = self._polled_at = time.monotonic()
+        self._announced: tuple[Update, dict[Pulse, int]] | None = None
+        """An update that waits for each of these processes to answer this ping."""
 
     @property
     def policy(self) -> Policy:
@@ -70,7 +91,13 @@ class Supervisor:
         return f"http://{self.endpoint.reachable}"
 
     def ready(self) -> bool:
-        return not self._stops and any(gate.ready for gate in self._gates)
+        answering = any(gate.ready and gate.pulse.overdue < LATE_SECONDS for gate in self._gates)
+        return answering and not self._stops and self.healthy()
+
+    def healthy(self) -> bool:
+        """False if only a restart of the whole gate could help."""
+        stuck = time.monotonic() - self._ticked_at > STUCK_SECONDS and not self._stops
+        return not stuck and not all(gate.fails_to_start for gate in self._gates)
 
     def reload(self) -> None:
         """Safe in a signal handler."""
@@ -91,8 +118,7 @@ class Supervisor:
         self._gates = self._crew.gates
         self._children = [*self._gates]
         try:
-            for gate in self._gates:
-                gate.send(Start(self.settings, self._listeners, self._rulebook))
+            self._greet(self._gates)
             self._wait_until_serving()
             self._ensure_worker()
         except BaseException:
@@ -105,15 +131,14 @@ class Supervisor:
             while not self._stops:
                 self._send_events()
                 self._hear_gates()
+                self._check_pulses()
                 self._restart_the_dead()
                 if all(gate.fails_to_start for gate in self._gates):
                     refuse_waiting(self._listener)
-                if not self._frozen:
-                    self._reload()
+                self._reload()
             self._send_events()
-            if (
-                self._stops < 2
-            ):  # Otherwise hanging up stops them, which unlike a signal comes after the events.
+            # Otherwise hanging up stops them, which unlike a signal comes after the events.
+            if self._stops < 2:
                 self._drain()
         finally:
             self._clean_up()
@@ -130,13 +155,21 @@ class Supervisor:
         self._stops += 2
         self._thread.join()
 
+    def _greet(self, gates: Sequence[GateChild]) -> None:
+        self._tell(gates, Start(self.settings, self._listeners, self._rulebook))
+
+    def _tell(self, gates: Sequence[GateChild], message: object) -> None:
+        """A ping follows, so that each process's pulse shows when it has obeyed."""
+        pickled = pickle.dumps(message)
+        for gate in gates:
+            gate.send(pickled)
+            _ping(gate)
+
     def _wait_until_serving(self) -> None:
         until = time.monotonic() + START_SECONDS
-        for gate in self._gates:
-            assert gate.line is not None
-            if wait([gate.line.fileno()], max(until - time.monotonic(), 0)):
-                self._hear(gate)
-            if not gate.ready:
+        while not all(gate.ready for gate in self._gates):
+            self._hear_gates()
+            if time.monotonic() > until or any(gate.has_failed for gate in self._gates):
                 raise ExitgateError("a gate process could not start")
 
     def _ensure_worker(self) -> None:
@@ -167,10 +200,30 @@ class Supervisor:
                 self._hear(gate)
 
     def _hear(self, gate: GateChild) -> None:
-        was_ready = gate.ready
-        gate.listen()
-        if gate.process and gate.ready and not was_ready:
-            metric_files.reserve(self.metrics_dir, gate.process.pid)
+        assert gate.line is not None
+        assert gate.process is not None
+        match gate.line.receive():
+            case Ready(ready):
+                gate.report(ready)
+                metric_files.reserve(self.metrics_dir, gate.process.pid)
+            case Ping(number):
+                gate.pulse.answer(number)
+            case KeysWanted(issuer):
+                self.watch.issuers.want(issuer)
+            case None:
+                gate.hang_up()
+
+    def _check_pulses(self) -> None:
+        """Time in which the supervisor did not run counts for little: the whole machine may have slept."""
+        now = time.monotonic()
+        passed, self._ticked_at = min(now - self._ticked_at, 5 * POLL_SECONDS), now
+        for gate in self._gates:
+            gate.pulse.tick(passed)
+            if gate.alive and gate.pulse.overdue > SILENT_SECONDS:
+                logger.warning("a gate process has not answered for %d seconds; killing it", SILENT_SECONDS)
+                gate.kill()
+            elif gate.pulse.is_due:
+                _ping(gate)
 
     def _restart_the_dead(self) -> None:
         for child in self._children:
@@ -183,33 +236,63 @@ class Supervisor:
                     continue
                 metric_files.hand_over(self.metrics_dir, dead.pid, child.process.pid)
                 if isinstance(child, GateChild):
-                    child.send(Start(self.settings, self._listeners, self._rulebook))
+                    self._greet([child])
                 self._tell_one(Restarted(child.role))
 
     def _reload(self) -> None:
+        if self._announced:
+            waiting, pings = self._announced
+            # A successor has another pulse, and began with the announcement.
+            if all(gate.pulse.answered >= pings.get(gate.pulse, 0) or not gate.alive for gate in self._gates):
+                self._announced = None
+                self._publish(waiting)
+        elif update := self._poll():
+            if update.rulebook and (held := announcing(self.policy, update.rulebook.policy)):
+                self._hand_out(self._rulebook._replace(policy=self.policy.holding(held)))
+                self._announced = update, {gate.pulse: gate.pulse.asked for gate in self._gates}
+            else:
+                self._publish(update)
+
+    def _poll(self) -> Update | None:
+        """No more often than this, whatever wakes the loop: a file must hold still between two polls."""
+        if time.monotonic() - self._polled_at < POLL_SECONDS:
+            return None
+        self._polled_at = time.monotonic()
+        if self._frozen:
+            return self.watch.refresh()
         asked = self._reload_asked
         if asked:
             self._reload_asked = False
-        if not (update := self.watch.poll(everything=asked)):
-            return
+        return self.watch.poll(everything=asked)
+
+    def _publish(self, update: Update) -> None:
+        reloads = self._rulebook.reloads
         if update.rulebook:
-            self._rulebook = update.rulebook
-            for gate in self._gates:
-                gate.send(self._rulebook)
+            self._hand_out(update.rulebook)
             self._ensure_worker()
+        if self._rulebook.reloads != reloads:
             self.on_reload(self.policy)
         for fault in update.faults:
             logger.error("%s", fault)
-        self._tell_one(Reloaded("\n".join(update.faults) or None))
-        if not update.faults:
+        if update.faults:
+            self._tell_one(Reloaded("\n".join(update.faults)))
+        elif self._rulebook.reloads != reloads:
+            self._tell_one(Reloaded(None))
             logger.info("reloaded the policy (%s)", self.policy.digest)
 
     def _send_events(self) -> None:
         while self._events:
             self._tell_one(self._events.popleft())
 
+    def _hand_out(self, rulebook: Rulebook) -> None:
+        same_rules, self._rulebook = rulebook.reloads == self._rulebook.reloads, rulebook
+        self._tell(
+            self._gates, Refreshed(rulebook.policy.held, rulebook.issuer_keys) if same_rules else rulebook
+        )
+
     def _tell_one(self, message: Event | Reloaded | Restarted) -> None:
-        max(self._gates, key=lambda gate: gate.line is not None).send(message)
+        best = min(self._gates, key=lambda gate: (not gate.line, gate.pulse.overdue > LATE_SECONDS))
+        self._tell([best], message)
 
     def _drain(self) -> None:
         self._listener.close()
@@ -221,11 +304,16 @@ class Supervisor:
 
     def _clean_up(self) -> None:
         self._listener.close()
+        self.watch.close()
         for child in self._children:
             child.hang_up()
         for child in self._children:
             child.reap(seconds=5)
         self._crew.close()
+
+
+def _ping(gate: GateChild) -> None:
+    gate.send(pickle.dumps(Ping(gate.pulse.ask())))
 
 
 def _check(settings: Settings) -> None:

@@ -1,30 +1,34 @@
 """Keeps a gate's rulebook current. It knows nothing of processes or sockets, so every driver can use it.
 
-The policy, each file that it includes, the grant keys and each secret are separate parts. A part is read
-again when its own files have changed, and one that cannot be read keeps its last good value while the others
-move on.
+The policy, each file that it includes, the grant keys, each secret and each issuer's keys are separate parts.
+A part is read again when its own files have changed, or fetched in the background when it is due. One that
+fails keeps its last good value while the others move on.
 
-    watch = RulebookWatch(settings)
-    rulebook = watch.load()
-    while running:  # some ten times a second
-        if update := watch.poll():
-            rulebook = update.rulebook or rulebook
+    with closing(RulebookWatch(settings)) as watch:
+        rulebook = watch.load()
+        while running:  # some ten times a second
+            if update := watch.poll():
+                rulebook = update.rulebook or rulebook
 """
 
 import logging
 from collections.abc import Callable
-from functools import partial
+from concurrent import futures
 from pathlib import Path
 from typing import NamedTuple
 
 from exitgate.config.keys import read_public_keys
-from exitgate.config.secret_values import SecretNotSet, SecretValues, beside, read_secret
 from exitgate.config.settings import Settings
 from exitgate.errors import ExitgateError
+from exitgate.launch.issuer_watch import IssuerWatch
 from exitgate.launch.messages import Rulebook
 from exitgate.launch.policy_watch import PolicyWatch
+from exitgate.launch.refresh import Background
+from exitgate.launch.secret_watch import SecretWatch
 from exitgate.launch.watched import WatchedFiles
-from exitgate.policy.model import Secret
+
+FIRST_FETCH_SECONDS = 10
+"""How long a gate's start waits for what it fetches."""
 
 logger = logging.getLogger(__name__)
 
@@ -43,26 +47,36 @@ class RulebookWatch:
         self._settings = settings
         self.vet: Callable[[Path], None] = lambda _: None
         """Raises ExitgateError for a file that must not be believed, which is then no longer watched."""
+        self._background = Background()
         self.policy = PolicyWatch(settings, self._vet)
+        self.secrets = SecretWatch(settings, self._vet, self._background)
+        self.issuers = IssuerWatch(settings, self._vet, self._background)
         self._grant_keys: tuple[bytes, ...] = ()
-        self._values = SecretValues()
         self._key_files = WatchedFiles(self._vet)
-        self._secret_files: dict[object, WatchedFiles] = {}
+        self._reloads = 0
 
     def load(self) -> Rulebook:
-        """Read every part, or raise ExitgateError. A gate for one profile needs no other's secrets."""
+        """Read every part, or raise ExitgateError. A failed fetch or included file stops nothing else."""
         self.policy.load()
         for fault in self.policy.faults:
             logger.error("%s", fault)
         self._read_keys()
-        for profile in self.policy.current.profiles.values():
-            for secret in profile.secrets:
-                try:
-                    self._read_secret(secret)
-                except SecretNotSet:
-                    if self._settings.profile in (None, profile.name):
-                        raise
+        self.secrets.load(self.policy.current)
+        self.issuers.load(self.policy.current)
+        self._refresh()
+        try:
+            futures.wait(
+                self.secrets.fetched.attempts() + self.issuers.fetched.attempts(), FIRST_FETCH_SECONDS
+            )
+        except BaseException:
+            self.close()
+            raise
+        self._refresh()
         return self._assemble()
+
+    def close(self) -> None:
+        """End the fetches that are running."""
+        self._background.close()
 
     @property
     def policy_faults(self) -> list[str]:
@@ -71,7 +85,7 @@ class RulebookWatch:
 
     @property
     def files(self) -> list[Path]:
-        return [path for files in self._parts() for path in files.loaded]
+        return [path for files in self._parts() for path in files.loaded] + self.secrets.command_files()
 
     def changed(self) -> bool:
         self.policy.notice_new_files()
@@ -80,48 +94,47 @@ class RulebookWatch:
         return any(files.changed for files in self._parts())
 
     def poll(self, *, everything: bool = False) -> Update | None:
-        """Read the parts that have changed, or `everything`. None means that there were none."""
-        if not self.changed() and not everything:
-            return None
+        """Take in the parts that have changed, or `everything`. None means that there were none."""
+        fresh, faults = self._reload(everything) if self.changed() or everything else (False, [])
+        self._reloads += fresh
+        fresh |= self._refresh()
+        return Update(self._assemble() if fresh else None, faults) if fresh or faults else None
+
+    def refresh(self) -> Update | None:
+        """Take in what has been fetched, and read no file again."""
+        return Update(self._assemble(), []) if self._refresh() else None
+
+    def _reload(self, everything: bool) -> tuple[bool, list[str]]:
         fresh, faults = self.policy.reload(everything)
-
-        def attempt(read: Callable[[], None], consequence: str) -> bool:
-            try:
-                read()
-            except ExitgateError as error:
-                faults.append(f"{consequence}:\n{error}")
-                return False
-            return True
-
         if self._key_files.changed or everything:
-            fresh |= attempt(self._read_keys, "the grant keys were not reloaded, and the previous ones stay")
-        sources = {secret.rule.source: secret for secret in self.policy.current.secrets}
-        self._secret_files = {key: files for key, files in self._secret_files.items() if key in sources}
-        for source, secret in sources.items():
-            if source not in self._secret_files or self._secret_files[source].changed or everything:
-                consequence = f"the secret {secret.rule.name} was not read, and keeps any value that it had"
-                fresh |= attempt(partial(self._read_secret, secret), consequence)
-        return Update(self._assemble() if fresh else None, faults)
+            try:
+                self._read_keys()
+                fresh = True
+            except ExitgateError as error:
+                faults.append(f"the grant keys were not reloaded, and the previous ones stay:\n{error}")
+        for part in self.secrets, self.issuers:
+            read, failed = part.reload(self.policy.current, everything)
+            fresh, faults = fresh or read, faults + failed
+            if everything:
+                part.fetched.hurry()
+        return fresh, faults
+
+    def _refresh(self) -> bool:
+        return self.secrets.refresh() | self.issuers.refresh()
 
     def _vet(self, path: Path) -> None:
         self.vet(path)
 
     def _parts(self) -> list[WatchedFiles]:
-        return [*self.policy.parts(), self._key_files, *self._secret_files.values()]
+        return [*self.policy.parts(), self._key_files, *self.secrets.parts(), *self.issuers.parts()]
 
     def _read_keys(self) -> None:
         self._key_files = WatchedFiles(self._vet)
         self._key_files.add(path := self._settings.state.grant_public_keys)
         self._grant_keys = self._key_files.vetted(read_public_keys(path))
 
-    def _read_secret(self, secret: Secret) -> None:
-        rule, policy = secret.rule, self._settings.policy
-        files = self._secret_files[rule.source] = WatchedFiles(self._vet)
-        if rule.from_file is not None:
-            files.add(beside(policy, rule.from_file))
-        self._values.set(rule, files.vetted(read_secret(secret, policy)))
-
     def _assemble(self) -> Rulebook:
         policy = self.policy.current
-        self.rulebook = Rulebook(policy.holding(self._values.assign(policy)), self._grant_keys)
+        policy = policy.holding(self.secrets.values.assign(policy))
+        self.rulebook = Rulebook(policy, self._grant_keys, self.issuers.keys(), self._reloads)
         return self.rulebook

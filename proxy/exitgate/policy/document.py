@@ -26,7 +26,7 @@ from exitgate.policy.fields import (
 )
 from exitgate.policy.notify import Notify
 from exitgate.policy.ownership import Claim, claims_of, conflicts
-from exitgate.policy.providers import FileName, Subject
+from exitgate.policy.providers import FileName, IdentityRule, OAuthClient, Subject
 from exitgate.policy.rules import AllowRule, Credentials, DenyRule, Limits, Scope
 
 VERSION = 1
@@ -56,6 +56,9 @@ class SecretRule(Section):
     name: Name
     from_env: str | None = None
     from_file: str | None = None
+    from_command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    oauth: OAuthClient | None = None
+    refresh: Duration = Field(600, description="For from_command and oauth. Sooner if the value expires.")
     variable: str | None = Field(None, description="Holds the placeholder in a sandbox. Default: from_env.")
     hosts: Some[Scope]
     header: str | None = None
@@ -66,8 +69,12 @@ class SecretRule(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.from_env is None) == (self.from_file is None):
-            raise ValueError("a secret needs one of `from_env` and `from_file`")
+        if sum(each is not None for each in self.source) != 1:
+            raise ValueError("a secret needs one of `from_env`, `from_file`, `from_command` and `oauth`")
+        if "refresh" in self.model_fields_set and not self.is_fetched:
+            raise key_error(
+                "refresh", "only `from_command` and `oauth` take this; a file is read when it changes"
+            )
         if (self.header is None) == (self.query is None):
             raise ValueError("a secret needs one of `header` and `query`")
         if self.format is not None and self.placeholder is not None:
@@ -83,6 +90,15 @@ class SecretRule(Section):
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise ValueError("give the name of a variable, such as GITHUB_TOKEN, without a $")
         return name
+
+    @field_validator("from_command", mode="before")
+    @classmethod
+    def _check_command(cls, command: object) -> object:
+        if not isinstance(command, list) or any("\0" in str(word) for word in command):
+            raise ValueError(
+                "no shell reads this: list the program and its arguments, as in [./token.sh, api]"
+            )
+        return command
 
     @field_validator("header")
     @classmethod
@@ -108,9 +124,13 @@ class SecretRule(Section):
         return text
 
     @property
-    def source(self) -> object:
+    def source(self) -> tuple[object, ...]:
         """Equal for rules that share one value."""
-        return self.from_env, self.from_file
+        return self.from_env, self.from_file, self.from_command, self.oauth
+
+    @property
+    def is_fetched(self) -> bool:
+        return bool(self.from_command or self.oauth)
 
     @property
     def stand_in(self) -> str:
@@ -190,15 +210,20 @@ class Document(Permissions):
     version: Version = VERSION
     mode: Mode = "enforce"
     auth: Annotated[Literal["optional", "required"], AnyCase] | None = Field(
-        None, description="Default: optional, but required once there are profiles."
+        None, description="Default: optional, but required with profiles, include or identities."
     )
     profiles: dict[Name, ProfileSection] = Field(default_factory=dict)
     include: Many[Include] = ()
     notify: Notify | None = None
+    identities: tuple[IdentityRule, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         _check_profiles(self.profiles)
+        issuers = [rule.issuer for rule in self.identities]
+        for index, issuer in enumerate(issuers):
+            if issuer in issuers[:index]:
+                raise key_error(("identities", index), "this issuer is listed twice: `audience` takes a list")
         return self
 
 

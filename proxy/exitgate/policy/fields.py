@@ -108,6 +108,20 @@ def parse_name(text: str) -> str:
     return text
 
 
+def _label_key(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,63}", text):
+        raise ValueError(
+            f"{text[:80]!r} is not a label's key: use up to 64 letters, digits and any of . _ / -"
+        )
+    return text
+
+
+def _label(text: str) -> str:
+    if not re.fullmatch(r"[ -~]{1,128}", text):
+        raise ValueError("a label's value has 1 to 128 printable ASCII characters")
+    return text
+
+
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | int) else value
 
@@ -125,6 +139,8 @@ Range = Annotated[Network, *_spelled(parse_network)]
 Prefix = Annotated[PathPrefix, *_spelled(parse_prefix)]
 Method = Annotated[str, *_spelled(_method)]
 Name = Annotated[str, *_spelled(parse_name)]
+LabelKey = Annotated[str, *_spelled(_label_key)]
+Label = Annotated[str, *_spelled(_label)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 AnyCase = BeforeValidator(_lower)

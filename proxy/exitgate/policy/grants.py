@@ -2,6 +2,9 @@
 
 A token is `eg1.CLAIMS.SIGNATURE`: JSON and its Ed25519 signature, each in unpadded base64url. The prefix
 is the version and is signed too. Only public keys are needed to check one.
+
+A gate refuses a claim that it does not know, and the first release knows none for the time of issue. So that
+time travels as the budget's `per`, which for a grant is its whole life, and which that release passes over.
 """
 
 import base64
@@ -9,21 +12,25 @@ import math
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from pydantic import FiniteFloat, ValidationError
+from pydantic import Field, FiniteFloat, ValidationError
 
 from exitgate.policy.document import DEFAULT_PROFILE, Budget
-from exitgate.policy.fields import Many, Name, Section, Some
+from exitgate.policy.fields import Label, LabelKey, Many, Name, Section, Some
 from exitgate.policy.index import HostIndex
 from exitgate.policy.rules import Permit, Scope
 
 MAX_TOKEN_LENGTH = 32 * 1024
 MAX_TTL = 30 * 86400
 """Seconds. A revocation is kept this long, so it outlives any grant that it could name."""
+MAX_LABELS = 8
 REVOCATION_DELAY = 0.25
 """How many seconds old a gate's list of revocations may be while the store is up."""
+
+PREFIX = "eg1."
 
 _TOKEN = re.compile(r"(eg1\.([A-Za-z0-9_-]+))\.([A-Za-z0-9_-]{86})")
 
@@ -42,6 +49,8 @@ class Claims(Section):
     allow: Some[Permit] | None = None
     secrets: Many[Name] = ()
     budget: Budget | None = None
+    labels: dict[LabelKey, Label] = Field(default_factory=dict, max_length=MAX_LABELS)
+    issued: FiniteFloat | None = Field(None, exclude=True)
 
     @cached_property
     def reads(self) -> bool:
@@ -55,7 +64,10 @@ class Claims(Section):
 
 
 def sign(claims: Claims, key: Ed25519PrivateKey) -> str:
-    signed = "eg1." + _encode(claims.model_dump_json(exclude_unset=True).encode())
+    if claims.issued is not None:
+        life = Budget(per=round(claims.expires - claims.issued, 3))
+        claims = claims.model_copy(update={"budget": life.overlaid(claims.budget)})
+    signed = PREFIX + _encode(claims.model_dump_json(exclude_unset=True).encode())
     return f"{signed}.{_encode(key.sign(signed.encode()))}"
 
 
@@ -67,12 +79,21 @@ def verify(token: str, public_keys: Iterable[bytes]) -> Claims:
     for key in public_keys:
         try:
             Ed25519PublicKey.from_public_bytes(key).verify(signature, match[1].encode())
-            return Claims.model_validate_json(_decode(match[2]))
+            return _with_time_of_issue(Claims.model_validate_json(_decode(match[2])))
         except InvalidSignature:
             continue
         except ValidationError:
             raise BadGrant("the grant has terms that this gate cannot enforce") from None
     raise BadGrant("the grant was not signed by a key that this gate trusts")
+
+
+def _with_time_of_issue(claims: Claims) -> Claims:
+    if claims.budget is None or "per" not in claims.budget.model_fields_set:
+        return claims
+    terms: dict[str, Any] = {name: getattr(claims, name) for name in claims.model_fields_set - {"budget"}}
+    if limits := {name: getattr(claims.budget, name) for name in claims.budget.model_fields_set - {"per"}}:
+        terms["budget"] = Budget.model_construct(**limits)
+    return Claims.model_construct(issued=round(claims.expires - claims.budget.per, 3), **terms)
 
 
 def _encode(data: bytes) -> str:

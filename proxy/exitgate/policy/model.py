@@ -59,7 +59,7 @@ class Secret:
 
 
 class HeldSecrets(NamedTuple):
-    """A profile's secrets with their values, and the values that earlier policies let it send to a host."""
+    """A profile's secrets with their values, and other values to scrub for a host: earlier or coming."""
 
     secrets: tuple[Secret, ...] = ()
     withdrawn: tuple[tuple[HostPattern, bytes], ...] = ()
@@ -111,6 +111,8 @@ class Policy:
     sources: HostIndex[str] = field(default=HostIndex(()))
     """The name of each address range's profile."""
     subjects: GlobIndex[str] = field(default=GlobIndex(()))
+    held: Mapping[str, HeldSecrets] = field(default_factory=dict, repr=False)
+    """What `holding` was last given."""
 
     @property
     def default(self) -> Profile:
@@ -141,12 +143,14 @@ class Policy:
             name: replace(self.profiles[name], secrets=each.secrets, secret_values=each.by_host())
             for name, each in held.items()
         }
-        return replace(self, profiles=self.profiles | filled)
+        return replace(self, profiles=self.profiles | filled, held=held)
 
     @property
     def auth_required(self) -> bool:
         top = self.document
-        return top.auth == "required" or (not top.auth and bool(top.profiles or top.include))
+        return top.auth == "required" or (
+            not top.auth and bool(top.profiles or top.include or top.identities)
+        )
 
     @cached_property
     def asks(self) -> bool:

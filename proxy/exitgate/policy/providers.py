@@ -9,6 +9,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from exitgate.policy.fields import AnyCase, Many, Section, Some, key_error
 
+type Keys = tuple[str, ...]
+"""An issuer's public JWKs, each as JSON text."""
+
 MAX_SUBJECT_LENGTH = 255  # OpenID Connect Core, section 2
 SUBJECT = re.compile(rf"[ -~]{{1,{MAX_SUBJECT_LENGTH}}}")
 

@@ -182,4 +182,6 @@ def _private_files(gate: Supervisor) -> list[Path]:
     secrets = [secret.rule for secret in gate.policy.secrets]
     secrets += [secret for entry in document.include for secret in entry.secrets]  # Its team may be left out.
     names = [*(section.private_terms_file for section in sections), *(secret.from_file for secret in secrets)]
+    names += [secret.oauth.client_secret_file for secret in secrets if secret.oauth]
+    names += [rule.token_file for rule in document.identities]
     return [*linked, *folders, *(beside(gate.settings.policy, name) for name in names if name)]

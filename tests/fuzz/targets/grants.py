@@ -8,6 +8,7 @@ from exitgate.policy import grants
 from exitgate.policy.codes import Refusal
 from exitgate.policy.decide import Request, decide
 from exitgate.policy.identity import identify_grant
+from exitgate.policy.revocations import Revocations
 from exitgate.policy.target import Target
 from tests.support.policies import policy_from
 
@@ -44,7 +45,7 @@ def check(data):
     if claims := signed_and_verified(data):
         assert verified(grants.sign(claims, KEY)) == claims
         try:
-            client = identify_grant(POLICY, claims, 1000, frozenset())
+            client = identify_grant(POLICY, claims, 1000, Revocations())
         except Refusal:
             return
         assert claims.expires > 1000
