@@ -1,14 +1,18 @@
-"""A request's whole body, for the rules that must see all of it before any of it leaves."""
+"""A request's whole body, for the rules that must see all of it before any of it leaves.
+
+One that is larger than a buffer may be goes to a temporary file that has no name.
+"""
 
 import tempfile
+from contextlib import suppress
 from typing import IO
 
 from exitgate.policy.codes import Code, Refusal
 from exitgate_addons.exchange import Exchange
 from exitgate_addons.message import Body
 
-IN_MEMORY_BYTES = 256 * 1024
-"""A larger body goes to a temporary file that has no name."""
+MAX_SPOOLED_BYTES = 2 << 30
+"""For one client, beside the body that is being read, which its rule's `request_bytes` limits."""
 _CHUNK_BYTES = 64 * 1024
 
 
@@ -26,14 +30,28 @@ class Content:
 
 
 async def read_whole(exchange: Exchange, body: Body) -> Content:
-    file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
-    exchange.cleanups.append(file.close)
+    share = exchange.stream.share
+    room = share.window
+    content = Content(tempfile.SpooledTemporaryFile(room), 0)  # noqa: SIM115
+
+    def release() -> None:
+        with suppress(OSError):
+            content.file.close()
+        share.hold(-min(content.size, room))
+        share.spooled -= content.size
+
+    exchange.cleanups.append(release)
     exchange.ask_for_body()
     async for data in body:
+        share.hold(min(content.size + len(data), room) - min(content.size, room))
+        content.size += len(data)
+        share.spooled += len(data)
+        if share.spooled - content.size > MAX_SPOOLED_BYTES:
+            raise Refusal(Code.OVERLOADED, "Too many large bodies wait to be judged.", retry_after=5)
         try:
-            file.write(data)
-            file.flush()
+            content.file.write(data)
+            content.file.flush()
         except OSError as error:
             message = "The gate has no room for the request's body."
             raise Refusal(Code.OVERLOADED, message, detail=str(error), retry_after=5) from None
-    return Content(file, file.tell())
+    return content

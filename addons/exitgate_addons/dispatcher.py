@@ -14,6 +14,7 @@ from exitgate_addons.exchange import Exchange
 from exitgate_addons.gate import Gate
 from exitgate_addons.pipeline import Pipeline
 from exitgate_addons.responses import refusal_response
+from exitgate_addons.shares import in_turns
 
 TICK_SECONDS = 0.5
 
@@ -82,7 +83,8 @@ class Dispatcher:
             stream.connect.requests_carried += 1
         try:
             if exchange.failure is None:
-                await (pipeline.connect if stream.head.method == b"CONNECT" else pipeline.request)(exchange)
+                serve = pipeline.connect if stream.head.method == b"CONNECT" else pipeline.request
+                await in_turns(serve(exchange), stream)
         except asyncio.CancelledError:
             exchange.failure = exchange.failure or ClientLeft()
         except Exception as failure:

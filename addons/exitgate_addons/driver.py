@@ -9,6 +9,7 @@ from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.names import Host
 from exitgate.policy.target import Target
 from exitgate_addons.message import Headers, RequestHead, Response
+from exitgate_addons.shares import Share
 
 if TYPE_CHECKING:
     from exitgate_addons.exchange import Exchange
@@ -89,6 +90,14 @@ class ClientStream(Stream, Protocol):
     origins: Origins
     failure: Exception | None
     on_failure: Callable[[Exception], None] | None
+
+    @property
+    def share(self) -> Share:
+        """The share that the connection is charged to: its source's, until `charge_to` names its client's."""
+
+    def charge_to(self, share: Share) -> None: ...
+
+    def has_left(self) -> bool: ...
 
     def send_continue(self) -> None: ...
 

@@ -1,13 +1,15 @@
 """Moves one request to its origin, and the response to its client. A slow reader stops the sender."""
 
 import asyncio
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Coroutine
+from typing import Any
 
 from exitgate.policy.codes import Code, Refusal
 from exitgate_addons.content import Content
 from exitgate_addons.driver import OriginFailed, OriginStream, Stream
 from exitgate_addons.exchange import Exchange, Metered
 from exitgate_addons.message import Body, RequestHead, Response
+from exitgate_addons.shares import Share, in_turns
 
 MAX_REPLAY_BYTES = 64 * 1024
 """A streamed body up to this size is kept, in case the request has to be sent again on a new connection."""
@@ -15,10 +17,19 @@ MAX_REPLAY_BYTES = 64 * 1024
 _IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE"})  # RFC 9110, 9.2.2
 
 
-async def pump(body: AsyncIterable[bytes], sink: Stream) -> None:
+async def pump(body: AsyncIterable[bytes], sink: Stream, share: Share) -> None:
     async for data in body:
         if data and not sink.write(data):
-            await sink.drain()
+            size, data = len(data), b""  # The sink has it now.
+            await _drain(sink, share, size)
+
+
+async def _drain(sink: Stream, share: Share, size: int) -> None:
+    share.hold(size)
+    try:
+        await sink.drain()
+    finally:
+        share.hold(-size)
 
 
 class Forwarder:
@@ -44,7 +55,7 @@ class Forwarder:
         if self._body is not None:
             exchange.ask_for_body()
             declared = head.headers.by_name.get(b"content-length")
-            self._upload = asyncio.create_task(self._send_body(origin, self._body, declared))
+            self._start(self._send_body(origin, self._body, declared))
         elif b"upgrade" not in head.headers:
             exchange.up.guards = None
         status, reason, headers, has_body = await origin.response()
@@ -60,7 +71,13 @@ class Forwarder:
         """Pass a WebSocket's frames on. What the client sent before it left is still the origin's."""
         assert self._origin is not None
         self._exchange.stream.on_failure = None
-        self._upload = asyncio.create_task(self._send_body(self._origin, frames, None))
+        self._start(self._send_body(self._origin, frames, None))
+
+    def _start(self, sending: Coroutine[Any, Any, None]) -> None:
+        async def upload() -> None:
+            await in_turns(sending, self._exchange.stream)
+
+        self._upload = asyncio.Task(upload(), loop=asyncio.get_running_loop(), eager_start=True)
 
     def release(self) -> None:
         if self._upload:
@@ -82,7 +99,8 @@ class Forwarder:
                 if size <= MAX_REPLAY_BYTES and not self._replayable:
                     kept.append(data)
                 if data and not origin.write(data):
-                    await origin.drain()
+                    held, data = len(data), b""
+                    await _drain(origin, self._exchange.stream.share, held)
             if expected not in (None, size):
                 raise Refusal(Code.MALFORMED_REQUEST, "The body is not as long as declared.")
             origin.end()

@@ -12,6 +12,7 @@ from exitgate.net.resolver import Resolver
 from exitgate.store import open_approvals, open_captures, open_ledger, open_reads
 from exitgate.store.errors import failure_observers
 from exitgate_addons.plan import Plans
+from exitgate_addons.shares import Shares
 
 failure_observers.append(metrics.STORE_ERRORS.inc)
 
@@ -38,6 +39,7 @@ class Gate:
         self.reads = open_reads(settings.store, state)
         self.approvals = open_approvals(settings.store, state)
         self.resolver = Resolver(settings.dns, _observe_lookup)
+        self.shares = Shares()
         self.own = OwnAddresses(listeners)
         self.want_keys: Callable[[str], None] = lambda _: None
         """The driver passes this on to `RulebookWatch.issuers.want`."""

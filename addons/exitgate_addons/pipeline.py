@@ -42,7 +42,7 @@ from exitgate_addons import (
     untrusted,
 )
 from exitgate_addons.audit import Audit
-from exitgate_addons.driver import Carrier, OriginFailed, OriginStream
+from exitgate_addons.driver import Carrier, ClientLeft, OriginFailed, OriginStream
 from exitgate_addons.exchange import Exchange, Metered
 from exitgate_addons.forwarding import Forwarder, pump
 from exitgate_addons.gate import Gate
@@ -154,6 +154,8 @@ class Pipeline:
             # Nothing is looked up or dialled until a request inside is allowed.
             carrier = await self._accept(exchange, request, tunnel=False)
             return await carrier.inspect(exchange, request.target.host if exchange.carries_tls else None)
+        if stream.has_left():
+            raise ClientLeft  # As those do that have waited long to be accepted.
         self.audit.begin(exchange)
         with await self._pinning.dial(exchange) as origin:
             exchange.down.guards = _guards(decision := exchange.current())
@@ -191,8 +193,9 @@ class Pipeline:
     async def _identify(self, exchange: Exchange) -> Client:
         if exchange.credential is not None:
             await self.identity.prepare(exchange, exchange.credential)
-        exchange.client = self.identity.client(exchange)
-        return exchange.client
+        client = exchange.client = self.identity.client(exchange)
+        self._gate.shares.assign(exchange.stream, client.name)
+        return client
 
     def _decide(self, exchange: Exchange, client: Client, request: Request, head: RequestHead) -> Decision:
         verdict = rules.judge(client, request, head.headers)
@@ -235,7 +238,7 @@ class Pipeline:
         self, exchange: Exchange, decision: Decision, body: AsyncIterable[bytes] | None
     ) -> AsyncIterable[bytes] | None:
         """Search what has been read now, and what has not as it streams."""
-        terms.check_head(decision)
+        await terms.check_head(decision)
         if isinstance(body, content.Content):
             async for _ in terms.check_body(exchange, decision, aiter(body)):
                 pass
@@ -334,7 +337,7 @@ class Pipeline:
         if response.content is not None:
             return await stream.drain()
         if response.body:
-            await pump(response.body, stream)
+            await pump(response.body, stream, stream.share)
         trailers = origin.trailers and framing.for_client(origin.trailers)
         return stream.end(scrub.headers(trailers) if trailers and scrub else trailers)
 

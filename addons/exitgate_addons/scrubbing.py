@@ -11,7 +11,7 @@ from exitgate.policy.scrub import Scrubber
 from exitgate_addons.exchange import Exchange
 from exitgate_addons.message import Headers, RequestHead, Response
 from exitgate_addons.plan import Decision
-from exitgate_addons.streams import Messages, filtered
+from exitgate_addons.streams import Messages, decoding, filtered
 
 # Each asks for a form of the response in which a secret could not be recognised.
 _DISGUISES = frozenset({b"accept-charset", b"grpc-accept-encoding", b"sec-websocket-extensions"})
@@ -55,6 +55,7 @@ class Scrubbing:
                 {b"content-encoding", b"content-length"} if coding else {b"content-encoding"}
             )
             body = filtered(body, ScrubFilter(self._scrubber, coding, self._exchange.down.cap))
+            body = decoding(body, coding, self._exchange) if coding else body
         return Response(status, self._scrubber().scrub(response.reason), headers, body)
 
 

@@ -2,30 +2,56 @@
 
 import asyncio
 import codecs
+import contextlib
 from collections.abc import Callable, Iterator
-from time import monotonic
+from time import perf_counter
 
 from wsproto.frame_protocol import CloseReason, Frame, FrameProtocol, Opcode, ParseFailed
 
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.filters import Filter
+from exitgate_addons.exchange import Exchange
 from exitgate_addons.message import Body
+from exitgate_addons.shares import QUANTUM_SECONDS
 
-SLICE_BYTES = 32 * 1024
-TURN_SECONDS = 0.005
+LEAST_SLICE, FULL_SLICE = 2 * 1024, 64 * 1024
 
 
 async def filtered(body: Body, through: Filter) -> Body:
+    """The filter gets slices that it can do in about one quantum, and lets the loop turn after each."""
+    size = LEAST_SLICE * 4
     async for data in body:
-        turn_ends = monotonic() + TURN_SECONDS
-        for start in range(0, len(data), SLICE_BYTES):
-            for piece in through.feed(data[start : start + SLICE_BYTES]):
+        start, spent = 0, 0.0
+        while start < len(data):
+            pieces, cost = through.feed(data[start : (start := start + size)]), 0.0
+            while True:
+                began = perf_counter()
+                piece = next(pieces, None)
+                cost += (took := perf_counter() - began)
+                if piece is None:
+                    break
                 if piece:
                     yield piece
-                if monotonic() > turn_ends:
+                if (spent := spent + took) > QUANTUM_SECONDS:
                     await asyncio.sleep(0)
-                    turn_ends = monotonic() + TURN_SECONDS
+                    spent = 0
+            if cost > 2 * QUANTUM_SECONDS:
+                size = max(size // 2, LEAST_SLICE)
+            elif cost < QUANTUM_SECONDS and start <= len(data):
+                size = min(size * 2, FULL_SLICE)
     yield through.close()
+
+
+async def decoding(body: Body, coding: str, exchange: Exchange) -> Body:
+    """Wrap a body whose filters undo this coding, so that only a few large decoders exist at once."""
+    with contextlib.ExitStack() as held:
+        exchange.cleanups.append(held.close)  # A body that is given up is never resumed.
+        if "br" in coding.lower() or "zstd" in coding.lower():
+            decoders = exchange.stream.share.large_decoders
+            await decoders.acquire()
+            held.callback(decoders.release)
+        async for data in body:
+            yield data
 
 
 class Messages:

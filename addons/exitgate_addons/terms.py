@@ -1,14 +1,16 @@
 """Refuses a request whose headers, body or WebSocket messages hold a private term. Rules cover the URL."""
 
+import asyncio
 from functools import partial
 
 from exitgate.policy.credentials import inside_basic
-from exitgate.policy.decide import refuse_private_terms
+from exitgate.policy.decide import private_term_refusal
 from exitgate.policy.filters import TermFilter
+from exitgate.policy.terms import TermFound
 from exitgate_addons.exchange import Exchange
-from exitgate_addons.message import Body, RequestHead, as_text
+from exitgate_addons.message import Body, RequestHead
 from exitgate_addons.plan import Decision
-from exitgate_addons.streams import Messages, filtered
+from exitgate_addons.streams import LEAST_SLICE, Messages, decoding, filtered
 
 SMALL_BODY_BYTES = 256 * 1024
 """A body up to this size is judged before the host is looked up, so that not even the start of it leaves."""
@@ -28,12 +30,17 @@ def wants_whole_body(exchange: Exchange, head: RequestHead) -> bool:
     )
 
 
-def check_head(decision: Decision) -> None:
+async def check_head(decision: Decision) -> None:
     lines = [decision.head.method]
-    for name, value in decision.head.headers.fields:
+    for name, value in dict.fromkeys(decision.head.headers.fields):  # HTTP/2 repeats a field for one byte.
         lines += [name, value, inside_basic(value) or b""]
     text = b"\n".join(line for line in lines if line.lower() not in _PROTOCOL_WORDS)
-    refuse_private_terms(decision.client.profile, as_text(text))
+    for terms in decision.plan.terms:
+        try:
+            for _ in terms.search(text, LEAST_SLICE):
+                await asyncio.sleep(0)
+        except TermFound as found:
+            raise private_term_refusal(found.line) from None
 
 
 def plain_messages(head: RequestHead) -> RequestHead:
@@ -46,7 +53,8 @@ def check_body(exchange: Exchange, decision: Decision, body: Body) -> Body:
     # A gRPC client may wait for the answer to one message before it sends the next.
     eager = headers.get(b"content-type").startswith(b"application/grpc")
     coding = headers.text(b"content-encoding")
-    return filtered(body, TermFilter(decision.plan.terms, coding, exchange.up.cap, eager=eager))
+    body = filtered(body, TermFilter(decision.plan.terms, coding, exchange.up.cap, eager=eager))
+    return decoding(body, coding, exchange) if coding else body
 
 
 def check_messages(exchange: Exchange, decision: Decision, frames: Body) -> Body:

@@ -1,30 +1,39 @@
-"""One TCP connection, with or without TLS: bytes in, bytes out, and backpressure on each."""
+"""One TCP connection, with or without TLS: bytes in and out, with backpressure, in a client's share."""
 
 import asyncio
 import contextlib
 import logging
 import os
+import select
 import socket
 import ssl
 import struct
-from collections.abc import AsyncIterator, Callable
-from time import monotonic
+from collections.abc import Callable
+from time import monotonic, perf_counter
 from typing import Protocol, cast
 
 from exitgate_addons.driver import ClientLeft
+from exitgate_addons.shares import FULL_WINDOW, LEAST_WINDOW, Share
 from exitgate_addons.timing import Deadline, Waiter
 
-HIGH_WATER = 256 * 1024
-"""Bytes that may wait in one buffer before whoever fills it is stopped."""
 LINGER_SECONDS = 5
 SLOW_READER_SECONDS = 300
-GREEDY_SECONDS = 0.05
+
+# OpenSSL's buffers never shrink, so it is given little at a time.
+_TLS_SLICE = 32 * 1024
+_RECORD_BYTES = 16 * 1024
+_RECORDS_PER_STEP = 32
+_HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)  # Only Linux tells of a half-close.
+# Every connection reads into this, and copies out what it got before another can.
+_INPUT = memoryview(bytearray(FULL_WINDOW))
+_LEAST_INPUT = _INPUT[:LEAST_WINDOW]
 
 logger = logging.getLogger(__name__)
 
 
 class Receiver(Protocol):
-    def received(self, data: bytes) -> None: ...
+    def received(self, data: bytes) -> None:
+        """To do less work in one step, give some of the data back with `unread`."""
 
     def ended(self, orderly: bool) -> None:
         """No more will arrive. An orderly end leaves writing possible, and a second call ends that too."""
@@ -35,27 +44,29 @@ class Receiver(Protocol):
         """The connection's deadline has passed."""
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     """Input waits for `read` until a receiver is attached, and then goes straight to it."""
 
     transport: asyncio.Transport
+    share: Share
+    on_lost: Callable[[], None] | None = None
+    tls: ssl.SSLObject | None = None
+    congested = closing = lost = False
+    linger: float = LINGER_SECONDS
 
-    def __init__(self, opened: Callable[["Connection"], None] | None = None) -> None:
-        self.on_lost: Callable[[], None] | None = None
+    _receiver: Receiver | None = None
+    _encrypted = _unread = b""
+    _undecrypted = _deferred = _flush_due = False
+    _input_ended = _end_reported = False
+    _held = _held_by_receiver = _output_size = 0
+
+    def __init__(self, opened: Callable[["Connection"], None]) -> None:
+        """`opened` must set `share`."""
         self.deadline = Deadline(self._overdue)
-        self.tls: ssl.SSLObject | None = None
-        self.congested = False
-        self.closing = False
-        self.linger: float = LINGER_SECONDS
         self._opened = opened
-        self._receiver: Receiver | None = None
-        self._unread = b""
         self._arrival = Waiter()
-        self._input_ended = False
-        self.lost = False
         self._pauses: set[str] = set()
         self._output: list[bytes] = []
-        self._output_size = 0
 
     @property
     def busy(self) -> bool:
@@ -66,77 +77,92 @@ class Connection(asyncio.Protocol):
     def alpn(self) -> str | None:
         return self.tls.selected_alpn_protocol() if self.tls else None
 
+    def fileno(self) -> int:
+        return int(self.transport.get_extra_info("socket").fileno())
+
+    def charge_to(self, share: Share) -> None:
+        self.share.hold(-self._held)
+        self.share = share
+        share.hold(self._held)
+
+    def peer_has_left(self) -> bool:
+        """Look now, without waiting for the event loop to."""
+        if self._input_ended or self.closing:
+            return True
+        watch = select.poll()
+        watch.register(self.fileno(), _HUNG_UP)
+        return bool(watch.poll(0))
+
     async def wait_closed(self) -> None:
         while not self.lost:
             await self._arrival.wait()
 
-    def fileno(self) -> int:
-        return int(self.transport.get_extra_info("socket").fileno())
-
-    @contextlib.asynccontextmanager
-    async def lend_socket(self) -> AsyncIterator[tuple[socket.socket, bytes]]:
-        """Give up the transport for its bare socket and the unread input. `on_lost` waits for the block."""
+    async def detach_socket(self) -> tuple[socket.socket, bytes]:
+        """Give up the transport for its bare socket and the unread input. The caller owes `on_lost`."""
         self.flush()
         if self.closing or self.transport.is_closing():
             raise ClientLeft
-        released = asyncio.Event()
-        with socket.socket(fileno=os.dup(self.fileno())) as sock:
-            sock.setblocking(False)
-            on_lost, self.on_lost = self.on_lost, released.set
-            try:
-                self.closing = True
-                self.transport.close()  # Once what is queued has been written.
-                await released.wait()
-                yield sock, self._unread
-            finally:
-                self._unread = b""
-                if on_lost:
-                    on_lost()
+        sock = socket.socket(fileno=os.dup(self.fileno()))
+        data, self._unread, self.closing, self.on_lost = self._unread, b"", True, None
+        unsent = self.transport.get_write_buffer_size()
+        self.transport.close()  # Once what is queued has been written.
+        try:
+            if unsent:
+                await self.wait_closed()
+        except BaseException:
+            sock.close()
+            raise
+        return sock, data
 
     # What the event loop calls.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self.transport.set_write_buffer_limits(HIGH_WATER)
-        if self._opened:
-            self._opened(self)
+        self.transport.set_write_buffer_limits(LEAST_WINDOW, 0)  # The kernel's buffer keeps the line busy.
+        self._opened(self)
+        del self._opened
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        share = self.share
+        return _LEAST_INPUT if share.must_wait or share.window == LEAST_WINDOW else _INPUT
+
+    def buffer_updated(self, nbytes: int) -> None:
         if self.closing:
             return
-        started = monotonic()
-        try:
-            if self.tls is None:
-                self._deliver(data)
-            else:
-                self._decrypt(self.tls, data)
-        except ssl.SSLError:
-            self.abort()
-        except Exception:
-            logger.exception("closing a connection after an internal error")
-            self.abort()
-        # A peer whose bytes are costly to parse, as in a flood of tiny frames, must let others have a turn.
-        if (spent := monotonic() - started) > GREEDY_SECONDS and len(data) > 8192:
-            self.pause("greedy", True)
-            asyncio.get_running_loop().call_later(min(spent, 1), self.pause, "greedy", False)
+        if self.tls is None:
+            self._unread += _INPUT[:nbytes]
+        else:
+            self._encrypted += _INPUT[:nbytes]
+        if self._deferred:
+            self.pause("turn", True)
+            self._account()
+        elif self.share.must_wait:
+            self._defer()
+        else:
+            self._work()
 
     def eof_received(self) -> bool:
-        self._end_input()
+        self._input_ended = True
+        if self.closing:
+            self.transport.close()
+        elif not self._deferred:
+            self._work()
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if exc and not self._input_ended:
+        if self.closing:
+            self._discard_input()
+        elif exc and not self._input_ended:
             self._read_remaining()
+        self._end_reported |= not self._input_ended  # It was not orderly.
         self.lost = self.closing = self._input_ended = True
         self.congested = False
         self.deadline.close()
-        self._arrival.wake()
-        receiver, self._receiver = self._receiver, None
         on_lost, self.on_lost = self.on_lost, None
         if on_lost:
             on_lost()
-        if receiver:
-            receiver.ended(orderly=False)
+        if not self._deferred:
+            self._work()
 
     def pause_writing(self) -> None:
         self.congested = True
@@ -154,6 +180,7 @@ class Connection(asyncio.Protocol):
             await self._arrival.wait()
         data, self._unread = self._unread, b""
         self.pause("unread", False)
+        self._account()
         return data
 
     def unread(self, data: bytes) -> None:
@@ -161,14 +188,17 @@ class Connection(asyncio.Protocol):
 
     def attach(self, receiver: Receiver | None) -> None:
         self._receiver = receiver
-        if receiver is None:
-            return
-        data, self._unread = self._unread, b""
-        self.pause("unread", False)
-        if data:
-            receiver.received(data)
-        if self._input_ended:
-            receiver.ended(orderly=not self.lost)
+        if receiver and (self._unread or self._input_ended) and not self._deferred:
+            self.pause("unread", False)
+            self._work()
+
+    def holds(self, size: int, pause: bool = True) -> None:
+        """The receiver says how much input it still has. With `pause`, too much stops the reading."""
+        if size != self._held_by_receiver:
+            self._held_by_receiver = size
+            self._account()
+        if size or self._pauses:
+            self.pause("receiver", pause and size >= self.share.window)
 
     def pause(self, reason: str, on: bool) -> None:
         """Reading stops for as long as there is any reason to."""
@@ -178,27 +208,76 @@ class Connection(asyncio.Protocol):
         if not self.closing and not self.transport.is_closing():
             (self.transport.pause_reading if self._pauses else self.transport.resume_reading)()
 
-    def _deliver(self, data: bytes) -> None:
-        if self._receiver:
-            self._receiver.received(data)
-        else:
-            self._unread += data
-            self.pause("unread", len(self._unread) > HIGH_WATER)
+    def _account(self) -> None:
+        held = 0 if self.lost else len(self._encrypted) + len(self._unread) + self._held_by_receiver
+        self.share.hold(held - self._held)
+        self._held = held
+
+    def _defer(self) -> None:
+        self._deferred = True
+        self._account()
+        self.share.defer(self._resume)
+
+    def _resume(self) -> None:
+        self._deferred = False
+        self._work()
+        if not self._deferred:
+            self.pause("turn", False)
+            self._account()
+
+    def _work(self) -> None:
+        """Pass the input on, a step at a time, for as long as it is this client's turn."""
+        while True:
+            started = perf_counter()
+            try:
+                more = self._step()
+            except Exception as error:
+                if not isinstance(error, ssl.SSLError):
+                    logger.exception("closing a connection after an internal error")
+                self.abort()
+                self._discard_input()
+                more = False
+            self.share.spend(perf_counter() - started)
+            if not more:
+                break
+            if self.share.must_wait:
+                self._defer()
+                return
+        if self._input_ended:
+            self._report_end()
+
+    def _step(self) -> bool:
+        """Return true if there is more to do."""
+        if (self._encrypted or self._undecrypted) and not (self._unread and self._receiver):
+            self._decrypt()
+        if self._receiver is None:
+            self.pause("unread", len(self._unread) >= self.share.window)
+            self._account()
             self._arrival.wake()
+        elif self._unread:
+            data, self._unread = self._unread, b""
+            self._receiver.received(data)
+        return bool(self._encrypted or self._undecrypted or (self._unread and self._receiver))
+
+    def _report_end(self) -> None:
+        self._arrival.wake()
+        if self._receiver and not self._end_reported:
+            self._end_reported = True
+            self._receiver.ended(orderly=True)
+        if self.lost:
+            self._account()
+            receiver, self._receiver = self._receiver, None
+            if receiver:
+                receiver.ended(orderly=False)
+
+    def _discard_input(self) -> None:
+        self._encrypted, self._unread, self._undecrypted = b"", b"", False
 
     def _read_remaining(self) -> None:
         """A failed write ends the transport with input unread, such as an early answer to an upload."""
         with contextlib.suppress(OSError):
-            if data := os.read(self.fileno(), HIGH_WATER):
-                self.data_received(data)
-
-    def _end_input(self) -> None:
-        already, self._input_ended = self._input_ended, True
-        self._arrival.wake()
-        if self.closing:
-            self.transport.close()
-        elif self._receiver and not already:
-            self._receiver.ended(orderly=True)
+            if size := os.readv(self.fileno(), [_INPUT]):
+                self.buffer_updated(size)
 
     def _overdue(self) -> None:
         if self._receiver and not self.closing:
@@ -228,28 +307,37 @@ class Connection(asyncio.Protocol):
                 self._send_records()
             if not (data := await self.read()):
                 raise ConnectionResetError("the peer left during the TLS handshake")
-            self._incoming.write(data)
+            self._incoming.write(data[:_TLS_SLICE])
+            self.unread(data[_TLS_SLICE:])
         self.tls = tls
-        early, self._unread = self._unread, b""
-        self._decrypt(tls, early)
+        self._encrypted, self._unread, self._undecrypted = self._unread, b"", self._incoming.pending > 0
+        while self._encrypted or self._undecrypted:
+            self._decrypt()
         return tls
 
-    def _decrypt(self, tls: ssl.SSLObject, data: bytes) -> None:
-        self._incoming.write(data)
-        pieces, finished = [], False
-        try:
-            while self._incoming.pending and not finished:
-                pieces.append(piece := tls.read(16384))  # One record, which is at most this long.
-                finished = not piece
-        except ssl.SSLWantReadError:
-            pass
-        except ssl.SSLZeroReturnError:
-            finished = True
+    def _decrypt(self) -> None:
+        tls, incoming, encrypted = self.tls, self._incoming, memoryview(self._encrypted)
+        assert tls is not None
+        pieces, taken, closed = [self._unread], 0, False
+        for _ in range(_RECORDS_PER_STEP):
+            if not incoming.pending:
+                if taken == len(encrypted):
+                    break
+                taken += incoming.write(encrypted[taken : taken + _TLS_SLICE])
+            try:
+                pieces.append(tls.read(_RECORD_BYTES))
+                closed = not pieces[-1]
+            except ssl.SSLWantReadError:
+                pass
+            except ssl.SSLZeroReturnError:
+                closed = True
+            if closed:
+                self._input_ended = True
+                break
+        self._unread = b"".join(pieces)
+        self._encrypted = b"" if closed else self._encrypted[taken:]
+        self._undecrypted = not closed and incoming.pending > 0
         self._send_records()
-        if plain := b"".join(pieces):
-            self._deliver(plain)
-        if finished:
-            self._end_input()
 
     def _send_records(self) -> None:
         if self._outgoing.pending and not self.transport.is_closing():
@@ -258,30 +346,54 @@ class Connection(asyncio.Protocol):
     # Output.
 
     def write(self, data: bytes) -> None:
-        """Small writes in one turn of the loop leave together, in one record and one system call."""
+        """Small writes leave together, in one record and one system call, by the end of the loop's turn."""
         if self.closing:
             return
-        if not self._output:
-            asyncio.get_running_loop().call_soon(self.flush)
         self._output.append(data)
         self._output_size += len(data)
-        if self._output_size >= 65536:
+        if self._output_size >= LEAST_WINDOW:
+            self.flush()
+        elif not self._flush_due:
+            self._flush_due = True
+            if not _unflushed:
+                asyncio.get_running_loop().call_soon(_flush_all)
+            _unflushed.append(self)
+
+    def send(self, data: bytes) -> None:
+        """Write, and flush at once."""
+        if not self.closing:
+            self._output.append(data)
             self.flush()
 
     def flush(self) -> None:
+        if not self._output:
+            return
         data = b"".join(self._output)
         self._output.clear()
         self._output_size = 0
         if not data or self.transport.is_closing():
             return
-        if self.tls is None:
-            self.transport.write(data)
-            return
+        self.transport.write(data if self.tls is None else self._encrypt(self.tls, data))
+
+    def _encrypt(self, tls: ssl.SSLObject, data: bytes) -> bytes:
+        records = []
         try:
-            self.tls.write(data)
+            for start in range(0, len(data), _TLS_SLICE):
+                tls.write(data if len(data) <= _TLS_SLICE else memoryview(data)[start : start + _TLS_SLICE])
+                records.append(self._outgoing.read())
         except ssl.SSLError:
-            self.abort()
-        self._send_records()
+            asyncio.get_running_loop().call_soon(self.abort)
+        return b"".join(records)
+
+    def write_eof(self) -> None:
+        """Say that no more will be written, and go on reading."""
+        self.flush()
+        if self.tls is not None:
+            with contextlib.suppress(ssl.SSLError):
+                self.tls.unwrap()
+            self._send_records()
+        if not self.transport.is_closing() and not self._input_ended:
+            self.transport.write_eof()
 
     def close(self) -> None:
         """Send what is queued, then discard input for a while.
@@ -290,19 +402,15 @@ class Connection(asyncio.Protocol):
         """
         if self.closing:
             return
-        self.flush()
+        self.write_eof()
         self.closing = True
-        if self.tls is not None:
-            with contextlib.suppress(ssl.SSLError):
-                self.tls.unwrap()
-            self._send_records()
+        self._discard_input()
         patience = SLOW_READER_SECONDS if self.transport.get_write_buffer_size() else self.linger
         self.deadline.set(monotonic() + patience)
         if self._input_ended or self.transport.is_closing():
             self.transport.close()
-        else:
+        elif self._pauses:
             self.transport.resume_reading()
-            self.transport.write_eof()
 
     def abort(self, reset: bool = True) -> None:
         """Drop the connection now. A peer cannot mistake a reset for the end of a body."""
@@ -310,6 +418,16 @@ class Connection(asyncio.Protocol):
         if reset and not self.transport.is_closing():
             reset_on_close(self.transport.get_extra_info("socket"))
         self.transport.abort()
+
+
+_unflushed: list[Connection] = []
+
+
+def _flush_all() -> None:
+    while _unflushed:
+        connection = _unflushed.pop()
+        connection._flush_due = False
+        connection.flush()
 
 
 def reset_on_close(sock: socket.socket) -> None:

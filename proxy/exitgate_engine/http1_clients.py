@@ -1,15 +1,15 @@
 """A client's HTTP/1 connection. It has one request at a time, and those behind it wait unread."""
 
-import asyncio
 import math
-from time import monotonic
+from time import monotonic, perf_counter
 
 from exitgate.policy.codes import Code, Refusal
 from exitgate_addons import framing
 from exitgate_addons.driver import Carrier, ClientLeft, Origins
 from exitgate_addons.message import HTTP_1_1, UNREADABLE, Headers, RequestHead, Response
+from exitgate_addons.shares import FULL_WINDOW, Share
 from exitgate_engine import http1
-from exitgate_engine.connection import HIGH_WATER, SLOW_READER_SECONDS
+from exitgate_engine.connection import SLOW_READER_SECONDS
 from exitgate_engine.session import Session, too_many_requests
 from exitgate_engine.stream import Stream
 
@@ -43,10 +43,13 @@ class Http1Client:
             self._read_body(self.body, data)
         else:
             self.input += data
-        if stream := self._stream:
-            self.connection.pause("buffered", stream.buffered + len(self.input) > HIGH_WATER)
+        if self._stream:
+            self.report_held()
         else:
             self._next()
+
+    def report_held(self) -> None:
+        self.connection.holds(len(self.input) + (self._stream.buffered if self._stream else 0))
 
     def _read_body(self, body: http1.BodyReader, data: bytes) -> None:
         try:
@@ -66,7 +69,7 @@ class Http1Client:
         if self._stream or self.body or self.finished or connection.closing or not self.input:
             return
         if connection.congested:  # Or the answers to pipelined requests would pile up here.
-            connection.pause("buffered", True)
+            self.report_held()
             connection.deadline.set(monotonic() + SLOW_READER_SECONDS)
             return
         try:
@@ -81,10 +84,15 @@ class Http1Client:
         else:
             self._start(head, size)
 
+    def _next_in_turn(self) -> None:
+        started = perf_counter()
+        self._next()
+        self.connection.share.spend(perf_counter() - started)
+
     def _await_head(self) -> None:
         if not self.input.could_be_a_request:
             raise Refusal(Code.PROTOCOL_NOT_ALLOWED, "This is not HTTP.")
-        self.connection.pause("buffered", False)
+        self.connection.holds(len(self.input), pause=False)
         if self.input:  # A head has begun, and has only so long to finish.
             deadline = self.connection.deadline
             deadline.set(min(deadline.at, monotonic() + self.session.header_timeout))
@@ -96,6 +104,7 @@ class Http1Client:
         if head.has_body:
             self.body = http1.Chunked() if size is None else http1.Sized(size)
             self._read_body(self.body, self.input.take_all())
+        self.report_held()
         self.session.serve(stream)
 
     def give_up(self, refusal: Refusal) -> None:
@@ -107,9 +116,9 @@ class Http1Client:
             connection.close()
         elif self.input:
             connection.deadline.set(monotonic() + self.session.header_timeout)
-            asyncio.get_running_loop().call_soon(self._next)
+            connection.share.defer(self._next_in_turn)
         else:
-            connection.pause("buffered", False)
+            connection.holds(0)
             connection.deadline.set(monotonic() + self.session.keep_alive_seconds)
 
     def upgrade(self, stream: Stream) -> None:
@@ -175,7 +184,17 @@ class Http1ClientStream(Stream):
         return self._connection.congested
 
     def consumed(self, size: int) -> None:
-        self._connection.pause("buffered", False)
+        self._client.report_held()
+
+    @property
+    def share(self) -> Share:
+        return self._connection.share
+
+    def charge_to(self, share: Share) -> None:
+        self._connection.charge_to(share)
+
+    def has_left(self) -> bool:
+        return self._connection.peer_has_left()
 
     def may_half_close(self) -> bool:
         head = self.head
@@ -207,7 +226,7 @@ class Http1ClientStream(Stream):
 
     def _rest_is_worth_reading(self) -> bool:
         declared = self.head.headers.get(b"content-length")
-        small = declared.isdigit() and len(declared) < 19 and int(declared) <= HIGH_WATER
+        small = declared.isdigit() and len(declared) < 19 and int(declared) <= FULL_WINDOW
         return self.complete or (small and b"expect" not in self.head.headers)
 
     def _framing(self, unsized: bool) -> bytes:
@@ -229,7 +248,7 @@ class Http1ClientStream(Stream):
         self.respond(response, request_id)
 
     def write(self, data: bytes) -> bool:
-        self._connection.write(http1.write_chunk(data) if self._chunked else data)
+        self._connection.send(http1.write_chunk(data) if self._chunked else data)
         return not self._connection.congested
 
     def end(self, trailers: Headers | None = None) -> None:
@@ -247,10 +266,9 @@ class Http1ClientStream(Stream):
         client, connection = self._client, self._connection
         self._handed_over = True
         connection.attach(None)
-        connection.pause("buffered", False)
+        connection.holds(0)
         connection.unread(client.input.take_all())
-        connection.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        connection.flush()
+        connection.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
         connection.deadline.set(monotonic() + client.session.header_timeout)
         client.session.origins.close()
         return client.session.new_carrier(client.session)

@@ -9,7 +9,7 @@ from exitgate_addons.driver import OriginFailed
 from exitgate_addons.framing import MAX_HEAD_BYTES
 from exitgate_addons.message import Headers, RequestHead
 from exitgate_engine import http1
-from exitgate_engine.connection import HIGH_WATER, Connection
+from exitgate_engine.connection import Connection
 from exitgate_engine.stream import Stream
 
 KEEP_IDLE_SECONDS = 60
@@ -73,8 +73,7 @@ class Http1Origin:
             raise OriginFailed("The origin's response has chunks that are not valid.") from None
         if not head.keeps_alive or (body.rest if body else data):
             self.finished = True
-        if stream.buffered > HIGH_WATER:
-            self.connection.pause("buffered", True)
+        self.connection.holds(stream.buffered)
 
     def release(self, whole: bool) -> None:
         stream, self._stream, self._used = self._stream, None, True
@@ -84,7 +83,7 @@ class Http1Origin:
         elif self.finished:
             self.connection.close()
         else:
-            self.connection.pause("buffered", False)
+            self.connection.holds(0)
             self.connection.deadline.set(monotonic() + KEEP_IDLE_SECONDS)
 
     def writable(self) -> None:
@@ -124,17 +123,14 @@ class Http1OriginStream(Stream):
         return self._connection.congested
 
     def consumed(self, size: int) -> None:
-        self._connection.pause("buffered", False)
+        self._connection.holds(0)
 
     def send(self, head: RequestHead) -> None:
         self.method, self._unfinished = head.method, head.has_body
         self._chunked = head.has_body and b"content-length" not in head.headers.by_name
         extra = b"Transfer-Encoding: chunked\r\n" if self._chunked else b""
-        self._connection.write(
-            http1.write_head(b"%b %b HTTP/1.1" % (head.method, head.path), head.headers, extra)
-        )
-        if not head.has_body:
-            self._connection.flush()
+        data = http1.write_head(b"%b %b HTTP/1.1" % (head.method, head.path), head.headers, extra)
+        (self._connection.write if head.has_body else self._connection.send)(data)
 
     async def response(self) -> tuple[int, bytes, Headers, bool]:
         while (head := self.head) is None:
@@ -144,7 +140,7 @@ class Http1OriginStream(Stream):
         return head.status, head.reason, head.headers, head.body is not None
 
     def write(self, data: bytes) -> bool:
-        self._connection.write(http1.write_chunk(data) if self._chunked else data)
+        self._connection.send(http1.write_chunk(data) if self._chunked else data)
         return not self._connection.congested
 
     def end(self, trailers: Headers | None = None) -> None:

@@ -8,16 +8,23 @@ from mitmproxy.proxy.layers.http import _events as http_events
 from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
 
 from exitgate_addons.message import Headers
+from exitgate_addons.shares import FULL_WINDOW, LEAST_WINDOW
 from exitgate_engine import layers
-from exitgate_engine.connection import HIGH_WATER, Connection
+from exitgate_engine.connection import Connection
 from exitgate_engine.stream import Stream
 
 type ProtocolError = http_events.RequestProtocolError | http_events.ResponseProtocolError
 
-_SLICE = 32 * 1024
+MAX_WINDOW = 1024 * 1024
+"""What a stream's window grows to, once its body is read in bulk and while its client has room."""
+
+_FRAMES_PER_STEP = 4
+_FRAME_HEADER = 9
 
 
 class Http2Stream(Stream):
+    _extra_window = _owed = 0
+
     def __init__(
         self, peer: "Http2Peer[layers.Http2Server] | Http2Peer[layers.Http2Client]", stream_id: int
     ) -> None:
@@ -30,11 +37,35 @@ class Http2Stream(Stream):
         return self._peer.connection.congested or self._peer.layer.backlog(self.id)
 
     def consumed(self, size: int) -> None:
-        self._peer.acknowledge(self.id, size)
+        self._peer.hold(-size)
+        self._peer.consumed(size)
+        self._owed += size
+        if self._owed >= LEAST_WINDOW and not self.complete:
+            self.open_window(MAX_WINDOW if size >= LEAST_WINDOW else 0)
+
+    def open_window(self, wanted: int) -> None:
+        """What is beyond the first window is charged as if it were full, since the peer can fill it."""
+        peer = self._peer
+        if peer.connection.share.has_plenty:
+            change = max(wanted - peer.layer.first_window - self._extra_window, 0)
+        else:
+            change = -min(self._owed, self._extra_window)
+        credit, self._owed = self._owed + change, 0
+        self._extra_window += change
+        peer.hold(change)
+        peer.acknowledge(self.id, credit)
+
+    def discard(self) -> None:
+        """Should the peer still be sending, it may finish."""
+        self._peer.hold(-self._extra_window - self.buffered)
+        self._peer.consumed(self.buffered)
+        if not self.complete:
+            self._peer.acknowledge(self.id, self._owed + self.buffered)
 
     def handle(self, event: HttpEvent) -> None:
         match event:
             case http_events.RequestData() | http_events.ResponseData():
+                self._peer.hold(len(event.data))
                 self.deliver(event.data)
             case http_events.RequestEndOfMessage() | http_events.ResponseEndOfMessage():
                 self.deliver(b"", complete=True)
@@ -51,6 +82,10 @@ class Http2Peer[Layer: (layers.Http2Server, layers.Http2Client)]:
         self.streams: dict[int, Http2Stream] = {}
         self.finished = False
         """The layer takes no more input. The connection closes once the last stream is released."""
+        self._held = self._owed = 0
+        self._frame_rest = layer.preface_size
+        """How much of the next input belongs to a frame that has begun."""
+        self._cut_header = b""
         self._run(layer.handle_event(events.Start()))
 
     def failure_for(self, event: ProtocolError | None) -> Exception:
@@ -72,17 +107,28 @@ class Http2Peer[Layer: (layers.Http2Server, layers.Http2Client)]:
         if stream := self.streams.get(event.stream_id):
             stream.handle(event)
         elif isinstance(event, http_events.RequestData | http_events.ResponseData):
+            self.consumed(len(event.data))
             self.acknowledge(event.stream_id, len(event.data))
 
-    def acknowledge(self, stream_id: int, size: int) -> None:
+    def hold(self, size: int) -> None:
+        self._held += size
+        self.connection.holds(self._held, pause=False)
+
+    def consumed(self, size: int) -> None:
+        """The connection's own window is 2 GiB, and limits nothing."""
+        self._owed += size
+        if self._owed >= 1 << 28:
+            self.acknowledge(None, self._owed)
+            self._owed = 0
+
+    def acknowledge(self, stream_id: int | None, size: int) -> None:
         if size and not self.finished and (frames := self.layer.acknowledge(stream_id, size)):
             self.connection.write(frames)
 
     def release(self, stream: Http2Stream) -> None:
         """Forget a stream. What still arrives for it is discarded."""
         del self.streams[stream.id]
-        if stream.buffered:
-            stream.take()
+        stream.discard()
         if self.layer.is_closed(stream.id):  # mitmproxy forgets only the streams that the peer ends last.
             self.layer.streams.pop(stream.id, None)
         if not self.streams and not self.connection.closing:
@@ -105,12 +151,21 @@ class Http2Peer[Layer: (layers.Http2Server, layers.Http2Client)]:
     # What the connection calls.
 
     def received(self, data: bytes) -> None:
-        # In slices, so that a flood is noticed before all of it has been parsed.
-        for start in range(0, len(data), _SLICE):
-            if not self.finished:
-                self.feed(data[start : start + _SLICE])
+        """Takes a few frames at a time, since a tiny frame costs as much as a full one."""
+        if self.finished:
+            return
+        data, self._cut_header, end = self._cut_header + data, b"", self._frame_rest
+        for _ in range(_FRAMES_PER_STEP):
+            if end + _FRAME_HEADER > len(data):
+                self._cut_header = data[end:]
+                break
+            end += _FRAME_HEADER + int.from_bytes(data[end : end + 3])
+        else:
+            self.connection.unread(data[end:])
+        self._frame_rest = max(end - len(data), 0)
+        self.feed(data[:end])
         # A peer that sends pings and reads nothing would otherwise fill our memory with the replies.
-        self.connection.pause("replies", self.connection.transport.get_write_buffer_size() > 16 * HIGH_WATER)
+        self.connection.pause("replies", self.connection.transport.get_write_buffer_size() > 4 * FULL_WINDOW)
         self._wake_writers()
 
     def writable(self) -> None:

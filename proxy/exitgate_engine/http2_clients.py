@@ -12,6 +12,7 @@ from mitmproxy.proxy.layers.http._base import HttpEvent
 from exitgate.policy.codes import Refusal
 from exitgate_addons.driver import Carrier, ClientLeft, OriginFailed, Origins
 from exitgate_addons.message import HTTP_1_1, HTTP_2, UNREADABLE, Headers, RequestHead, Response
+from exitgate_addons.shares import Share
 from exitgate_engine import layers
 from exitgate_engine.http2 import Http2Peer, Http2Stream, ProtocolError, as_mitmproxy
 from exitgate_engine.http2_origins import Http1Required
@@ -78,6 +79,16 @@ class Http2ClientStream(Http2Stream):
         self._client = client
         self._counted = session.requests.enter()
         self.failure = None if self._counted else too_many_requests()
+
+    @property
+    def share(self) -> Share:
+        return self._client.connection.share
+
+    def charge_to(self, share: Share) -> None:
+        self._client.connection.charge_to(share)
+
+    def has_left(self) -> bool:
+        return self.failure is not None
 
     def send_continue(self) -> None:
         layer = self._client.layer

@@ -12,6 +12,7 @@ from exitgate.policy.addresses import Address
 from exitgate_addons import framing
 from exitgate_addons.driver import OriginFailed
 from exitgate_addons.message import HTTP_1_1, Headers, RequestHead
+from exitgate_addons.shares import FULL_WINDOW
 from exitgate_engine import layers
 from exitgate_engine.connection import Connection
 from exitgate_engine.http1_origins import KEEP_IDLE_SECONDS
@@ -87,6 +88,7 @@ class Http2OriginStream(Http2Stream):
             "", 0, head.method, head.scheme, b"", head.path, HTTP_1_1, headers, None, None, 0, 0
         )
         self._peer.send(http_events.RequestHeaders(self.id, request, end_stream=not head.has_body))
+        self.open_window(FULL_WINDOW)
 
     async def response(self) -> tuple[int, bytes, Headers, bool]:
         while self._head is None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import h2.errors
 import h2.events
+import hpack
 from h2.utilities import SizeLimitDict
 from hyperframe.frame import GoAwayFrame
 from mitmproxy import connection, options
@@ -23,7 +24,7 @@ from mitmproxy.proxy.layers.http._events import ResponseData
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection, SendH2Data
 
 from exitgate.policy.codes import Code, Refusal
-from exitgate_addons.framing import MAX_HEAD_BYTES
+from exitgate_addons.framing import MAX_HEAD_BYTES, MAX_HEADERS
 
 MAX_STREAMS = 128
 MAX_CLOSED_STREAMS = 1024
@@ -48,6 +49,40 @@ class Unreadable(HttpEvent):
     refusal: Refusal
 
 
+class _PlainEncoder(hpack.Encoder):
+    """Huffman coding in Python costs more than all else in a head, and its time grows with the square."""
+
+    def encode(self, headers: Any, huffman: bool = True) -> bytes:
+        return super().encode(headers, huffman=False)
+
+
+class _CountingDecoder(hpack.Decoder):
+    """Stops early at a head of thousands of fields, each of which is one byte on the wire."""
+
+    _room = 0
+
+    def decode(self, data: bytes, raw: bool = False) -> Any:
+        self._room = 2 * MAX_HEADERS
+        return super().decode(data, raw)
+
+    def _decode_indexed(self, data: Any) -> Any:
+        self._count()
+        return super()._decode_indexed(data)
+
+    def _decode_literal(self, data: Any, should_index: bool) -> Any:
+        self._count()
+        return super()._decode_literal(data, should_index)
+
+    def _update_encoding_context(self, data: Any) -> int:
+        self._count()
+        return super()._update_encoding_context(data)
+
+    def _count(self) -> None:
+        self._room -= 1
+        if self._room < 0:
+            raise hpack.OversizedHeaderListError("too many headers")
+
+
 class _NegativeWindowConnection(BufferedH2Connection):
     """Waits out a window that a new setting has made negative (RFC 9113, section 6.9.2)."""
 
@@ -65,7 +100,11 @@ class _Windowed(_http2.Http2Connection):
     Also lets requests in flight finish after a polite GOAWAY, which h2 takes for the end of them all.
     """
 
+    preface_size = 0
+
     def configure(self, window: int, frame_size: int) -> None:
+        self.first_window = window
+        self.h2_conn.encoder = _PlainEncoder()
         self.h2_conn.__class__ = _NegativeWindowConnection
         self._abrupt_goaway = self.h2_conn._frame_dispatch_table[GoAwayFrame]
         self.h2_conn._frame_dispatch_table[GoAwayFrame] = self._goaway
@@ -89,9 +128,10 @@ class _Windowed(_http2.Http2Connection):
             event.flow_controlled_length -= len(event.data)  # Only the padding is acknowledged at once.
         return (yield from super().handle_h2_event(event))
 
-    def acknowledge(self, stream_id: int, size: int) -> bytes:
-        """Return the frames that let the peer send `size` more bytes."""
-        self.h2_conn.acknowledge_received_data(size, stream_id)
+    def acknowledge(self, stream_id: int | None, size: int) -> bytes:
+        """Return the frame that lets the peer send `size` more bytes, on one stream or on the connection."""
+        if stream_id is None or not self.is_closed(stream_id):
+            self.h2_conn.increment_flow_control_window(size, stream_id)
         return self.h2_conn.data_to_send()
 
     def backlog(self, stream_id: int) -> bool:
@@ -102,11 +142,13 @@ class _Windowed(_http2.Http2Connection):
 class Http2Server(_Windowed, _http2.Http2Server):
     """Also ends a connection that is used to make work without making requests (CVE-2023-44487)."""
 
+    preface_size = 24
+
     def __init__(self, context: Context) -> None:
         _http2.Http2Server.__init__(self, context)
         self.configure(window=256 * 1024, frame_size=16384)
         # A head a little over the limit gets its 431. One far over it ends the connection.
-        self.h2_conn.decoder.max_header_list_size = 4 * MAX_HEAD_BYTES
+        self.h2_conn.decoder = _CountingDecoder(max_header_list_size=4 * MAX_HEAD_BYTES)
         self._idle_frames = 0
         self._counting_until = 0.0
         self._earned = 0
@@ -151,7 +193,7 @@ class Http2Server(_Windowed, _http2.Http2Server):
 class Http2Client(_Windowed, _http2.Http2Client):
     def __init__(self, context: Context) -> None:
         _http2.Http2Client.__init__(self, context)
-        self.configure(window=1024 * 1024, frame_size=128 * 1024)
+        self.configure(window=32 * 1024, frame_size=128 * 1024)
         self.going_away = False
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:

@@ -35,7 +35,8 @@ class Outbound:
 class Origins:
     """Those of one client connection."""
 
-    def __init__(self, outbound: Outbound, offer_h2: bool) -> None:
+    def __init__(self, outbound: Outbound, client: Connection, offer_h2: bool) -> None:
+        self._client = client
         self._outbound = outbound
         self._offer_h2 = offer_h2
         self._peers: dict[_Peer, tuple[object, ...]] = {}
@@ -58,7 +59,9 @@ class Origins:
     async def _open(self, target: Target, addresses: Sequence[Address]) -> _Peer:
         self._close_surplus()
         sock, address = await dial(addresses, target.port, self._outbound.parent)
-        _, connection = await asyncio.get_running_loop().create_connection(Connection, sock=sock)
+        _, connection = await asyncio.get_running_loop().create_connection(
+            lambda: Connection(self._opened), sock=sock
+        )
         try:
             h2 = target.scheme == "https" and await self._outbound.tls.handshake(
                 connection, target.host, self._offer_h2
@@ -78,6 +81,9 @@ class Origins:
             self._outbound.open += 1
             connection.on_lost = lambda: self._forget(peer)
         return peer
+
+    def _opened(self, connection: Connection) -> None:
+        connection.share = self._client.share
 
     def _stop_offering_h2(self) -> None:
         self._offer_h2 = False

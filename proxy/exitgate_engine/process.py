@@ -51,7 +51,7 @@ class GateProcess:
         self._gate = Gate(settings, start.rulebook, start.listeners, state.ca_cert.read_bytes())
         self._gate.want_keys = lambda issuer: self._tell(KeysWanted(issuer))
         self._dispatcher = Dispatcher(self._gate)
-        self._server = Server(self._dispatcher.start, outbound, leaves, capacity)
+        self._server = Server(self._dispatcher.start, self._gate.shares, outbound, leaves, capacity)
 
     async def run(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()

@@ -15,6 +15,7 @@ from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.names import Host
 from exitgate_addons.driver import ClientLeft, ClientStream
 from exitgate_addons.exchange import Exchange
+from exitgate_addons.shares import Share, Shares
 from exitgate_engine import tunnel
 from exitgate_engine.connection import Connection
 from exitgate_engine.http1_clients import Http1Client
@@ -41,14 +42,21 @@ class _Source:
     address: Address
     connections: Count
     requests: Count
+    share: Share
 
 
 class Server:
     def __init__(
-        self, serve: Callable[[ClientStream], None], outbound: Outbound, leaves: Leaves, capacity: Capacity
+        self,
+        serve: Callable[[ClientStream], None],
+        shares: Shares,
+        outbound: Outbound,
+        leaves: Leaves,
+        capacity: Capacity,
     ) -> None:
         self.leaves = leaves
         self._serve = serve
+        self._shares = shares
         self._outbound = outbound
         self._capacity = capacity
         self._connections, self._requests = Count(capacity.total), Count(capacity.total)
@@ -77,9 +85,11 @@ class Server:
     def accept(self, connection: Connection) -> None:
         peer = connection.transport.get_extra_info("peername")
         if not peer:
+            connection.share = self._shares.of("")
             connection.abort()
             return
         source = self._sources.get(peer[0]) or self._new_source(peer[0])
+        connection.share = source.share  # Until the client is known.
         metrics.CONNECTIONS.inc()
         counted = source.connections.enter()
         connection.on_lost = lambda: self._forget(connection, peer[0], source, counted)
@@ -93,7 +103,7 @@ class Server:
         self, connection: Connection, source: Address, requests: Count, connect: Exchange | None
     ) -> Http1Client | Http2Client:
         h2 = connect is not None and connection.alpn == "h2"
-        origins, timeout = Origins(self._outbound, offer_h2=h2), self._capacity.header_timeout
+        origins, timeout = Origins(self._outbound, connection, offer_h2=h2), self._capacity.header_timeout
         session = Session(
             connection, source, connect, origins, requests, self._serve, self._new_carrier, timeout
         )
@@ -108,7 +118,8 @@ class Server:
 
     def _new_source(self, name: str) -> _Source:
         address, limit = unmapped(ipaddress.ip_address(name.partition("%")[0])), self._capacity.per_source
-        source = _Source(address, Count(limit, self._connections), Count(limit, self._requests))
+        counts = Count(limit, self._connections), Count(limit, self._requests)
+        source = _Source(address, *counts, self._shares.of(str(address)))
         self._sources[name] = source
         return source
 

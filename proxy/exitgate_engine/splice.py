@@ -16,12 +16,14 @@ class Splicer:
         with suppress(OSError):  # A smaller pipe is only slower.
             fcntl.fcntl(self._inlet, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
 
-    def move(self, source: int, sink: int, count: Callable[[int], None]) -> bytes | None:
+    def move(
+        self, source: int, sink: int, count: Callable[[int], None], size: int = CHUNK_BYTES
+    ) -> bytes | None:
         """Return None if all that was read has gone on, what the sink had no room for, or b"" at the end.
 
         `count` is called before anything leaves, and may raise. An OSError is the source's.
         """
-        held = os.splice(source, self._inlet, CHUNK_BYTES, None, None, os.SPLICE_F_NONBLOCK)
+        held = os.splice(source, self._inlet, size, None, None, os.SPLICE_F_NONBLOCK)
         if not held:
             return b""
         try:

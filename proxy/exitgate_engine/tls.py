@@ -4,15 +4,14 @@ import ssl
 from functools import cached_property
 from pathlib import Path
 
-from mitmproxy.proxy.layers.tls import parse_client_hello
 
 from exitgate.config.trust import system_roots
 from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.names import Host
 from exitgate_addons.driver import ClientLeft
+from exitgate_engine import client_hello
 from exitgate_engine.connection import Connection
 
-MAX_HELLO_BYTES = 32 * 1024
 
 
 class OriginTls:
@@ -51,21 +50,17 @@ class OriginTls:
 
 async def peek_server_names(connection: Connection) -> list[bytes] | None:
     """Return the names in the ClientHello, or None if the input is not TLS. It stays unread."""
-    seen, hello = b"", None
-    while hello is None:
+    seen, names = b"", None
+    while names is None:
         if not (data := await connection.read()):
             raise ClientLeft
         if not (seen := seen + data if seen else data.lstrip(b"\r\n")):
             continue  # Some clients end a CONNECT with one blank line too many.
-        if seen[0] != 0x16:
+        if seen[0] != client_hello.HANDSHAKE:
             break
         try:
-            hello = parse_client_hello(seen)
-            if hello is None and len(seen) > MAX_HELLO_BYTES:
-                raise ValueError
+            names = client_hello.server_names(seen)
         except ValueError:
             raise Refusal(Code.PROTOCOL_NOT_ALLOWED, "This is not a valid start of TLS.") from None
     connection.unread(seen)
-    # mitmproxy's own `sni` hides a second name, and one that it finds invalid. An origin might use either.
-    # Past five bytes of lengths and type, a well-formed extension holds one name and nothing else.
-    return None if hello is None else [body[5:] for kind, body in hello.extensions if kind == 0]
+    return names

@@ -1,83 +1,139 @@
-"""`tls: tunnel`: two bare sockets joined, with a meter in each direction."""
+"""Tunnels and raw TCP: two bare sockets joined, with a meter in each direction."""
 
 import asyncio
 import socket
 from contextlib import suppress
 from functools import partial
+from time import perf_counter
 
 from exitgate_addons.exchange import Exchange, Meter
 from exitgate_engine.connection import Connection, reset_on_close
-from exitgate_engine.splice import CHUNK_BYTES, SPLICER
+from exitgate_engine.splice import SPLICER
 
 
 async def relay(exchange: Exchange, connection: Connection, origin: socket.socket) -> None:
     """Return when both sides have finished. If the exchange is aborted, both are reset."""
-    async with connection.lend_socket() as (client, hello):
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(_Direction(exchange, exchange.up, client, origin).run(hello))
-                group.create_task(_Direction(exchange, exchange.down, origin, client).run(b""))
-        except* OSError:
-            pass  # One side was reset, so nothing more can go either way.
-        finally:
-            for sock in (client, origin) if exchange.failure else ():
-                reset_on_close(sock)
+    on_lost = connection.on_lost
+    client, early = await connection.detach_socket()
+    finished: asyncio.Future[None] = asyncio.Future()
+    up = _Direction(exchange, exchange.up, client, origin, finished)
+    down = _Direction(exchange, exchange.down, origin, client, finished)
+    try:
+        exchange.count(exchange.up, len(early))
+        up.start(down, early)
+        down.start(up, b"")
+        await finished
+    except BaseException:
+        reset_on_close(client)
+        reset_on_close(origin)
+        raise
+    finally:
+        up.stop()
+        down.stop()
+        client.close()
+        if on_lost:
+            on_lost()
 
 
 class _Direction:
-    """A chunk that the sink takes at once costs one callback. The task handles all that has to wait."""
+    """A chunk that the sink takes at once costs one callback. One that has to wait gets a task."""
 
-    def __init__(self, exchange: Exchange, meter: Meter, source: socket.socket, sink: socket.socket) -> None:
-        self._exchange, self._meter, self._source, self._sink = exchange, meter, source, sink
+    _opposite: "_Direction | None" = None
+    _task: asyncio.Task[None] | None = None
+    _reading = _ended = False
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        meter: Meter,
+        source: socket.socket,
+        sink: socket.socket,
+        finished: asyncio.Future[None],
+    ) -> None:
+        self._exchange, self._meter, self._finished = exchange, meter, finished
+        self._source, self._sink = source, sink
+        self._from, self._to = source.fileno(), sink.fileno()
         self._count = partial(exchange.count, meter)
+        self._share = exchange.stream.share
+        self._loop = finished.get_loop()
 
-    async def run(self, early: bytes) -> None:
-        """Raises OSError if the source is reset."""
+    def start(self, opposite: "_Direction", early: bytes) -> None:
+        self._opposite = opposite
+        if early and not self._meter.charge:
+            with suppress(OSError):  # Sending the rest will find out why.
+                early = early[self._sink.send(early) :]
+        self._send_later(early) if early else self._read(True)
+
+    def stop(self) -> None:
+        self._opposite = None
+        self._read(False)
+        if self._task:
+            self._task.cancel()
+
+    def _read(self, wanted: bool) -> None:
+        if wanted and not self._reading:
+            self._loop.add_reader(self._from, self._readable)
+        elif self._reading and not wanted:
+            self._loop.remove_reader(self._from)
+        self._reading = wanted
+
+    def _readable(self) -> None:
+        if self._share.must_wait:
+            self._read(False)
+            self._share.defer(self._take_turn)
+        else:
+            self._move()
+
+    def _take_turn(self) -> None:
+        if self._opposite:
+            self._read(True)
+            self._move()
+
+    def _move(self) -> None:
+        if self._finished.done():
+            return
+        started, size = perf_counter(), self._share.window
         try:
-            self._count(len(early))
-            data = early or await self._next()
-            while data and await self._send(data):
-                data = await self._next()
-        except OSError:
-            raise
+            if SPLICER and not self._meter.charge:
+                rest = SPLICER.move(self._from, self._to, self._count, size)
+            else:
+                self._count(len(rest := self._source.recv(size)))
+        except BlockingIOError:
+            return
+        except OSError:  # The source was reset, so nothing more can go either way.
+            self._finished.set_result(None)
+            return
         except Exception as failure:
             self._exchange.abort(failure)
             return
-        with suppress(OSError):
-            self._sink.shutdown(socket.SHUT_WR)
+        self._share.spend(perf_counter() - started)
+        if rest is not None:
+            self._send_later(rest) if rest else self._end()
 
-    async def _send(self, data: bytes) -> bool:
-        """Return false if the sink is gone. What it sent before it left may still go the other way."""
-        if self._meter.charge:
-            await self._meter.charge(len(data))
+    def _send_later(self, data: bytes) -> None:
+        self._read(False)
+        self._task = self._loop.create_task(self._send(data))
+
+    async def _send(self, data: bytes) -> None:
+        self._share.hold(len(data))
         try:
-            await asyncio.get_running_loop().sock_sendall(self._sink, data)
+            if self._meter.charge:
+                await self._meter.charge(len(data))
+            await self._loop.sock_sendall(self._sink, data)
         except OSError:
-            return False
-        return True
-
-    async def _next(self) -> bytes:
-        """Pass chunks on until one has to wait, and return that one, counted. At the end, return nothing."""
-        loop, source = asyncio.get_running_loop(), self._source.fileno()
-        waiting: asyncio.Future[bytes] = loop.create_future()
-        loop.add_reader(source, self._readable, source, self._sink.fileno(), waiting)
-        try:
-            return await waiting
-        finally:
-            loop.remove_reader(source)
-
-    def _readable(self, source: int, sink: int, waiting: asyncio.Future[bytes]) -> None:
-        if waiting.done() or self._exchange.failure:
-            return
-        try:
-            if SPLICER and not self._meter.charge:
-                data = SPLICER.move(source, sink, self._count)
-            else:
-                self._count(len(data := self._source.recv(CHUNK_BYTES)))
-        except BlockingIOError:
-            return
+            self._end()  # The sink is gone. What it sent before it left may still go the other way.
         except Exception as failure:
-            waiting.set_exception(failure)
-            return
-        if data is not None:
-            waiting.set_result(data)
+            self._exchange.abort(failure)
+        else:
+            self._read(self._opposite is not None)
+        finally:
+            self._share.hold(-len(data))
+
+    def _end(self) -> None:
+        self._read(False)
+        self._ended = True
+        if self._opposite and not self._opposite._ended:
+            with suppress(OSError):
+                self._sink.shutdown(socket.SHUT_WR)
+        elif not self._finished.done():
+            self._finished.set_result(None)

@@ -15,6 +15,11 @@ from exitgate.text.codings import CorruptBody, Decoder, UnknownCoding
 MAX_UNDECODED_BYTES = 4 << 20
 """Compressed input that may wait because nothing has come of it yet."""
 
+MAX_INFLATION = 2000
+"""How many times its size an upload may expand to, past `FREE_INFLATION_BYTES`. gzip stops at 1,032."""
+FREE_INFLATION_BYTES = 4 << 20
+
+_STEP_BYTES = 8 * 1024
 _GZIP_START = b"\x1f"
 # NUL is not among these, as UTF-16 text is full of it.
 _CONTROLS = bytes([*range(0x01, 0x09), *range(0x0E, 0x1B), *range(0x1C, 0x20), 0x7F])
@@ -172,8 +177,12 @@ class _Inflated:
             if self.text.size + len(piece) > self._cap:
                 message = f"The upload expands to over the limit of {format_size(self._cap)}."
                 raise Refusal(Code.REQUEST_TOO_LARGE, message)
-            self.text.feed(piece)
-            yield
+            if self.text.size > FREE_INFLATION_BYTES + MAX_INFLATION * compressed_size:
+                message = f"The upload expands to over {MAX_INFLATION} times its size: compress it less."
+                raise Refusal(Code.REQUEST_TOO_LARGE, message)
+            for start in range(0, len(piece), _STEP_BYTES):
+                self.text.feed(piece[start : start + _STEP_BYTES])
+                yield
         if self._marks and self._marks[-1][0] == self.text.size:
             self._marks.pop()
         self._marks.append((self.text.size, compressed_size))

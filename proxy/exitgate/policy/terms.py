@@ -105,15 +105,21 @@ class Terms:
 
     def find(self, text: str) -> int | None:
         """Return the line of a term that `text` holds, if any."""
-        data = _to_bytes(text)
         try:
-            for reading in _readings(data):
-                search = _Search(self, reading)
-                for start in range(0, len(data), _SLICE_BYTES):
-                    search.feed(data[start : start + _SLICE_BYTES], final=start + _SLICE_BYTES >= len(data))
+            for _ in self.search(_to_bytes(text), _SLICE_BYTES):
+                pass
         except TermFound as found:
             return found.line
         return None
+
+    def search(self, data: bytes, step: int) -> Iterator[None]:
+        """Raises TermFound. It pauses after each `step` bytes, if more follow."""
+        for reading in _readings(data):
+            search = _Search(self, reading)
+            for start in range(0, len(data), step):
+                if start:
+                    yield
+                search.feed(data[start : start + step], final=start + step >= len(data))
 
     def mask(self, text: str, replacement: str = "[private]") -> str:
         """Return `text` with `replacement` in place of each term, however it was escaped."""
