@@ -1,6 +1,6 @@
 """Exitgate beside Squid and mitmdump: work done for each CPU-second of the proxy, added latency, and memory.
 
-python -m benchmarks.proxies [--seconds 3] [--rounds 3] [--only WORD]
+python -m benchmarks.proxies [--seconds 3] [--rounds 3] [--only WORD] [--without PROXY]
 """
 
 import argparse
@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 from benchmarks.rig import HOST, HTTP, HTTPS, LARGE, Rig, Running, program, seal
 
-PROXIES = ("exitgate", "squid", "mitmdump")
+PROXIES = {"exitgate": "Exitgate", "squid": "Squid", "addon": "The addon", "mitmdump": "mitmdump"}
+RATIOS = [("exitgate", "squid"), ("addon", "mitmdump")]
 CONNECTIONS = 16
 
 
@@ -30,9 +31,26 @@ class Workload(NamedTuple):
         return f"{self.way}, {self.unit}"
 
 
-WORKLOADS = [Workload("plain HTTP", "requests")] + [
-    Workload(way, unit) for way in ("inspected", "tunnel") for unit in ("requests", "new connections", "MiB")
+HTTP2 = Workload("inspected", "HTTP/2 requests")
+"""Squid has no HTTP/2, so its clients fall back to HTTP/1.1."""
+AGENT = Workload("inspected", "requests with a grant, a budget and a secret")
+"""Squid does none of that work."""
+WORKLOADS = [
+    Workload("plain HTTP", "requests"),
+    *(Workload("inspected", unit) for unit in ("requests", "new connections", "MiB")),
+    HTTP2,
+    AGENT,
+    *(Workload("tunnel", unit) for unit in ("requests", "new connections", "MiB")),
 ]
+
+
+def hey(proxy: Running, workload: Workload, *how_long: str) -> list[str]:
+    url = f"{'http' if workload.way == 'plain HTTP' else 'https'}://{HOST}"
+    command = [program("hey"), "-c", "1", *how_long, "-t", "120"]
+    command += ["-x", f"http://{proxy.login}127.0.0.1:{proxy.port}", "-disable-compression"]
+    command += ["-h2"] if workload == HTTP2 else []
+    command += ["-disable-keepalive"] if workload.unit == "new connections" else []
+    return [*command, url + ("/large" if workload.unit == "MiB" else "/small")]
 
 
 def rate(proxy: Running, workload: Workload, seconds: float) -> float:
@@ -41,19 +59,22 @@ def rate(proxy: Running, workload: Workload, seconds: float) -> float:
     Each connection has a `hey` of its own. In a shared pool, Go dials anew for each request that has to wait
     and then abandons the dial, which can turn 16 connections into thousands.
     """
-    url = f"{'http' if workload.way == 'plain HTTP' else 'https'}://{HOST}"
-    command = [program("hey"), "-c", "1", "-z", f"{seconds}s", "-t", "120"]
-    command += ["-x", f"http://127.0.0.1:{proxy.port}", "-disable-compression"]
-    command += ["-disable-keepalive"] if workload.unit == "new connections" else []
-    command += [url + ("/large" if workload.unit == "MiB" else "/small")]
+    command = hey(proxy, workload, "-z", f"{seconds}s")
     before = proxy.cpu_seconds()
     clients = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(CONNECTIONS)]
     report = "".join(client.communicate()[0] for client in clients)
     spent = proxy.cpu_seconds() - before
     statuses = re.findall(r"\[(\d+)\]\s+(\d+) responses", report)
     if [status for status, _ in statuses] != ["200"] * CONNECTIONS or "Error distribution" in report:
-        sys.exit(f"{workload}: not every request succeeded\n{report}")
+        sys.exit(f"{workload}: not every request succeeded\n{report[-2000:]}")
     return sum(int(count) for _, count in statuses) * (LARGE >> 20 if workload.unit == "MiB" else 1) / spent
+
+
+def medians(proxies: dict[str, Running], workload: Workload, seconds: float, rounds: int) -> dict[str, float]:
+    for proxy in proxies.values():
+        subprocess.run(hey(proxy, workload, "-n", "20"), capture_output=True, check=True)  # Warms it up.
+    taken = [{name: rate(proxy, workload, seconds) for name, proxy in proxies.items()} for _ in range(rounds)]
+    return {name: statistics.median(each[name] for each in taken) for name in proxies}
 
 
 def latency(proxy: Running | None, way: str, requests: int = 2000) -> tuple[float, float]:
@@ -96,40 +117,39 @@ def main() -> None:
         "--rounds", type=int, default=3, help="the proxies take turns; the median is reported"
     )
     parser.add_argument("--only", default="", help="run the workloads with this in their name")
+    parser.add_argument("--without", action="append", default=[], choices=PROXIES, help="leave a proxy out")
     options = parser.parse_args()
     seal()
+    names = [name for name in PROXIES if name not in options.without]
+    ratios = [pair for pair in RATIOS if set(pair) <= set(names)]
     rates, latencies, memory = {}, {}, {}
     with tempfile.TemporaryDirectory() as folder, (rig := Rig(Path(folder))).origin():
         for tunnel in (False, True):
-            chosen = [
-                each for each in WORKLOADS if (each.way == "tunnel") == tunnel and options.only in str(each)
-            ]
+            chosen = [w for w in WORKLOADS if (w.way == "tunnel") == tunnel and options.only in str(w)]
             with contextlib.ExitStack() as stack:
-                proxies = [stack.enter_context(getattr(rig, name)(tunnel)) for name in PROXIES if chosen]
+                proxies = {name: stack.enter_context(getattr(rig, name)(tunnel)) for name in names if chosen}
                 for workload in chosen:
                     print(workload, file=sys.stderr)
-                    for proxy in proxies:
-                        latency(proxy, workload.way, requests=50)  # Warms it up.
-                    rounds = [
-                        [rate(proxy, workload, options.seconds) for proxy in proxies]
-                        for _ in range(options.rounds)
-                    ]
-                    ours, *others = map(statistics.median, zip(*rounds, strict=True))
-                    rates[workload] = [f"{each:,.0f}" for each in (ours, *others)] + [
-                        f"{ours / each:.2f}" for each in others
-                    ]
+                    running = proxies
+                    if workload == AGENT:
+                        running = {
+                            "exitgate": stack.enter_context(rig.agent(tunnel)),
+                            "squid": proxies["squid"],
+                        }
+                    found = medians(running, workload, options.seconds, options.rounds)
+                    rates[workload] = [f"{found[name]:,.0f}" if name in found else "" for name in names]
+                    rates[workload] += [f"{found[a] / found[b]:.2f}" if a in found else "" for a, b in ratios]
                     if workload.unit == "requests":
                         p50, p99 = latency(None, workload.way)
-                        through = [latency(proxy, workload.way) for proxy in proxies]
+                        through = [latency(proxy, workload.way) for proxy in proxies.values()]
                         latencies[workload.way] = [f"{a - p50:.2f} / {b - p99:.2f}" for a, b in through]
                 if chosen:
-                    memory["tunnelling" if tunnel else "inspecting"] = [
-                        f"{proxy.megabytes():.0f}" for proxy in proxies
-                    ]
-    names = ["Exitgate", "Squid", "mitmdump"]
-    table("For each CPU-second", [*names, "× Squid", "× mitmdump"], rates)
-    table("Added ms, p50 / p99", names, latencies)
-    table("MB afterwards", names, memory)
+                    sizes = [f"{proxy.megabytes():.0f}" for proxy in proxies.values()]
+                    memory["tunnelling" if tunnel else "inspecting"] = sizes
+    columns = [PROXIES[name] for name in names]
+    table("For each CPU-second", [*columns, *(f"{PROXIES[a]} ÷ {PROXIES[b]}" for a, b in ratios)], rates)
+    table("Added ms, p50 / p99", columns, latencies)
+    table("MB afterwards", columns, memory)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""An nginx origin and three proxies in front of it, in a network namespace that has only loopback."""
+"""An nginx origin and the proxies in front of it, in a network namespace that has only loopback."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ HOST = "localhost"
 HTTP, HTTPS = 80, 443
 SMALL, LARGE = 4096, 16 << 20
 BIN = Path(sys.executable).parent
-PACKAGES = "apt-get install squid-openssl nginx-light hey iproute2"
+PACKAGES = "apt-get install squid-openssl nginx-light hey iproute2, and Valkey"
 
 
 def program(name: str) -> str:
@@ -51,9 +51,11 @@ class Running:
 
     process: subprocess.Popen
     port: int
+    login: str = ""
+    store: "Running | None" = None
 
     def _pids(self) -> list[int]:
-        pids = [self.process.pid]
+        pids = [self.process.pid, *([self.store.process.pid] if self.store else [])]
         for pid in pids:
             for children in Path(f"/proc/{pid}/task").glob("*/children"):
                 pids += map(int, children.read_text().split())
@@ -113,32 +115,62 @@ class Rig:
             http {{
                 access_log off; keepalive_requests 1000000; {scratch}
                 server {{
-                    listen 127.0.0.1:{HTTP}; listen 127.0.0.1:{HTTPS} ssl; root .;
+                    listen 127.0.0.1:{HTTP}; listen 127.0.0.1:{HTTPS} ssl http2; root .;
                     ssl_protocols TLSv1.3; ssl_certificate {leaf}; ssl_certificate_key {leaf};
                 }}
             }}""")
         command = [program("nginx"), "-p", self.folder, "-c", "nginx.conf"]
         return running(command, HTTPS, self.folder / "nginx.log")
 
-    def exitgate(self, tunnel: bool) -> contextlib.AbstractContextManager[Running]:
-        """With its policy, request log and metrics on, as always."""
-        port, policy = free_port(), self.folder / "policy.json"
+    def policy(self, tunnel: bool, **more: object) -> Path:
         rule = {"host": HOST, "private_addresses": ["127.0.0.0/8"]}
         settings = {"tls": "tunnel"} if tunnel else {"methods": ["GET"], "paths": ["/small", "/large"]}
-        policy.write_text(json.dumps({"allow": [rule | settings], "limits": {"response_bytes": "1TiB"}}))
+        path = self.folder / f"policy-{free_port()}.json"
+        path.write_text(json.dumps({"allow": [rule | settings], "limits": {"response_bytes": "1TiB"}} | more))
+        return path
+
+    def serve(self, policy: Path, *options: object) -> contextlib.AbstractContextManager[Running]:
+        port = free_port()
         command = [BIN / "exitgate", "serve", "--policy", policy, "--state", self.state.path, "--workers", 1]
-        command += ["--listen", port, "--admin", 0, "--upstream-ca", self.authority.cert]
-        return running(command, port, self.folder / "exitgate.log")
+        command += ["--listen", port, "--admin", 0, "--upstream-ca", self.authority.cert, *options]
+        return running(command, port, policy.with_suffix(".log"))
+
+    def exitgate(self, tunnel: bool) -> contextlib.AbstractContextManager[Running]:
+        """With its policy, request log and metrics on, as always."""
+        return self.serve(self.policy(tunnel))
+
+    @contextlib.contextmanager
+    def agent(self, tunnel: bool) -> Iterator[Running]:
+        """Exitgate with a grant, a budget and a secret, on Valkey, whose CPU time counts too."""
+        (self.folder / "key").write_text(os.urandom(20).hex())
+        secret = {"name": "key", "from_file": "key", "hosts": [HOST], "header": "Authorization"}
+        policy = self.policy(tunnel, secrets=[secret], budget={"requests": 10**9}, auth="required")
+        command = [BIN / "exitgate", "grant", "--state", self.state.path, "--client", "a", "--secret", "key"]
+        grant, port = subprocess.check_output(command, text=True).strip(), free_port()
+        command = [program("valkey-server"), "--port", port, "--save", "", "--dir", self.folder]
+        with (
+            running(command, port, self.folder / "valkey.log") as store,
+            self.serve(policy, "--store", f"redis://127.0.0.1:{port}") as gate,
+        ):
+            yield Running(gate.process, gate.port, f"a:{grant}@", store)
 
     def mitmdump(self, tunnel: bool) -> contextlib.AbstractContextManager[Running]:
         """With no addon, and streaming large bodies."""
+        return self._mitmdump(
+            "--set", "stream_large_bodies=1m", *(["--ignore-hosts", ".*"] if tunnel else [])
+        )
+
+    def addon(self, tunnel: bool) -> contextlib.AbstractContextManager[Running]:
+        script = subprocess.check_output([BIN / "exitgate", "addon"], text=True).strip()
+        options = [f"exitgate_policy={self.policy(tunnel)}", f"exitgate_state={self.state.path}"]
+        return self._mitmdump("-s", script, *(word for option in options for word in ("--set", option)))
+
+    def _mitmdump(self, *options: str) -> contextlib.AbstractContextManager[Running]:
         port = free_port()
         command = [BIN / "mitmdump", "-q", "--listen-host", "127.0.0.1", "-p", port]
-        command += ["--set", f"confdir={self.folder / 'mitmproxy'}", "--set", "stream_large_bodies=1m"]
+        command += ["--set", f"confdir={self.folder / 'mitmproxy'}", *options]
         command += ["--set", f"ssl_verify_upstream_trusted_ca={self.authority.cert}"]
-        return running(
-            command + (["--ignore-hosts", ".*"] if tunnel else []), port, self.folder / "mitmdump.log"
-        )
+        return running(command, port, self.folder / f"mitmdump-{port}.log")
 
     def squid(self, tunnel: bool) -> contextlib.AbstractContextManager[Running]:
         """With an allowlist and its access log, no cache, and the same ECDSA CA as Exitgate."""
