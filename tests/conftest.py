@@ -15,8 +15,13 @@ from tests.support.gate import Gate
 TEST_NAMES = ("ok.test", "*.ok.test", "other.test", "bad.test")
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption("--driver", default="serve", choices=["serve", "mitmdump"], help="what runs the gates")
+
+
+def pytest_configure(config):
     """A background job ignores these signals, and the commands under test would inherit that."""
+    Gate.driver = config.getoption("--driver")
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
@@ -76,4 +81,4 @@ def serve(tmp_path, names, authority):
 
         yield start
     for gate in gates:
-        assert '  File "' not in gate.stderr, gate.stderr
+        assert gate.expects_tracebacks or '  File "' not in gate.stderr, gate.stderr

@@ -6,6 +6,7 @@ from http import HTTPMethod
 from time import monotonic
 
 from exitgate.audit import metrics
+from exitgate.audit.entry import Entry
 from exitgate.audit.masking import clip
 from exitgate.audit.records import MAX_URL
 from exitgate.policy.addresses import spell
@@ -27,7 +28,7 @@ _METHODS = {name.encode(): name for name in HTTPMethod.__members__}
 class Audit:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._flush_due = False
+        self._finished: list[Entry] = []
 
     def begin(self, exchange: Exchange, body: bytes | None = None) -> None:
         """Raises a Refusal unless the request is on the log, and with it any `body` to be kept."""
@@ -62,13 +63,13 @@ class Audit:
             entry.decision = entry.decision or "abort"
             entry.detail = str(failure) or "the client left"
         self._gate.log.finish(entry)
-        metrics.observe(entry)
-        if not self._flush_due:
-            self._flush_due = True
+        if not self._finished:
             asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush)
+        self._finished.append(entry)
 
     def _flush(self) -> None:
-        self._flush_due = False
+        finished, self._finished = self._finished, []
+        metrics.observe(*finished)
         self._gate.log.flush()
 
     def _describe(self, exchange: Exchange) -> None:

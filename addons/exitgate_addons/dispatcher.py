@@ -30,9 +30,11 @@ class Dispatcher:
         self._pipeline = Pipeline(gate)
         self._loop = asyncio.get_running_loop()
 
-    def start(self, stream: ClientStream) -> None:
+    def start(self, stream: ClientStream) -> Exchange:
         """The request runs at once, until it has to wait, and may be over when this returns."""
-        asyncio.Task(self._serve(Exchange(stream)), loop=self._loop, eager_start=True)
+        exchange = Exchange(stream)
+        asyncio.Task(self._serve(exchange), loop=self._loop, eager_start=True)
+        return exchange
 
     def adopt(self, rulebook: Rulebook) -> None:
         self.gate.adopt(rulebook)
@@ -46,12 +48,24 @@ class Dispatcher:
             except Exception as failure:
                 exchange.abort(failure)
 
-    async def watch_clients(self) -> None:
-        """Follow what operators do to clients through the store. Never returns."""
+    async def do_chores(self, report: Callable[[bool], None] = lambda _: None) -> None:
+        """Tend the log, and follow what operators do to clients through the store. Never returns.
+
+        `report` is told whenever the gate becomes able or unable to serve.
+        """
         async with asyncio.TaskGroup() as group:
+            group.create_task(self._tend_log(report))
             group.create_task(self._pipeline.approvals.watch())
             group.create_task(self._watch_grants())
             group.create_task(self._watch_marks())
+
+    async def _tend_log(self, report: Callable[[bool], None]) -> None:
+        log, reported = self.gate.log, None
+        while True:
+            log.tick()
+            if reported != log.healthy:
+                report(reported := log.healthy)
+            await asyncio.sleep(TICK_SECONDS)
 
     async def _watch_marks(self) -> None:
         while True:

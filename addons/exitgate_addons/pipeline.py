@@ -103,7 +103,7 @@ class Pipeline:
             body = await self._search(exchange, decision, body)
         if decision.plan.credentials:
             body = await credentials.check(exchange.entry, decision, body)
-        arrival = await self._redirects.arrival(decision)
+        arrival = await self._redirects.arrival(decision) if self._redirects.may_have_sent(decision) else None
         if decision.plan.checks_mark or exchange.current().asks:
             body = await self._consent(exchange, body)
         exchange.may_ask = False
@@ -321,6 +321,7 @@ class Pipeline:
         if sent.request.content:
             response = operations.filter_lists(exchange, sent, response)
         if arrival or redirects.is_redirect(response):
+            arrival = arrival or await self._redirects.arrival(sent)  # A chain is counted without hints.
             diverted = secrets.was_diverted(sent, arrival, outgoing.secrets)
             await self._redirects.check(entry, exchange.current(), arrival, response, diverted)
         if sent.plan.captures:

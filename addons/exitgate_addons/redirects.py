@@ -1,6 +1,7 @@
 """Judges where a redirect leads before the client sees it, and follows the chain across requests."""
 
 from contextlib import suppress
+from itertools import starmap
 from typing import NamedTuple
 
 from exitgate.audit.entry import Entry
@@ -45,6 +46,15 @@ class Redirects:
 
     def __init__(self, gate: Gate, links: Links) -> None:
         self._gate, self._links = gate, links
+
+    def may_have_sent(self, decision: Decision) -> bool:
+        """Whether to ask the store before the request leaves. A hint is not trusted with a credential."""
+        target, ring = decision.request.target, decision.plan.keyring
+        return (
+            self._gate.ledger.may_recall(hop_key(decision.client.name, target))
+            or bool(ring and ring.about(target.host))
+            or any(starmap(redirects.credential_parts, decision.head.headers.fields))
+        )
 
     async def arrival(self, decision: Decision) -> Arrival | None:
         client, target = decision.client, decision.request.target

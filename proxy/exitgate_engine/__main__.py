@@ -1,4 +1,4 @@
-"""Started by `exitgate.launch` with two descriptors: the listening socket, and the line to the supervisor."""
+"""Started by `exitgate.launch` with descriptors: the line to the supervisor, and then the listeners."""
 
 import gc
 import logging
@@ -28,10 +28,10 @@ def import_only_http2() -> None:
         vars(sys.modules[http]).update({name: value for name, value in events.items() if name[0].isupper()})
 
 
-async def serve(listener: socket.socket, supervisor: Connection) -> None:
+async def serve(supervisor: Connection, listeners: list[socket.socket]) -> None:
     from exitgate_engine.process import GateProcess
 
-    await GateProcess(supervisor.recv(), supervisor).run(listener)
+    await GateProcess(supervisor.recv(), supervisor).run(*listeners)
 
 
 def main() -> None:
@@ -39,8 +39,9 @@ def main() -> None:
     import_only_http2()
     logging.basicConfig(format="exitgate: %(message)s")
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Reloading is the supervisor's job.
+    line, *listeners = map(int, sys.argv[1:])
     try:
-        uvloop.run(serve(socket.socket(fileno=int(sys.argv[1])), Connection(int(sys.argv[2]))))
+        uvloop.run(serve(Connection(line), [socket.socket(fileno=each) for each in listeners]))
     except ExitgateError as error:
         sys.exit(f"exitgate: {error}")
     except EOFError:

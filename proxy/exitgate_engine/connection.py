@@ -51,13 +51,16 @@ class Connection(asyncio.BufferedProtocol):
     share: Share
     on_lost: Callable[[], None] | None = None
     tls: ssl.SSLObject | None = None
-    congested = closing = lost = False
+    congested = closing = lost = input_ended = False
+    closed = was_reset = False
+    """How it was ended from this side."""
     linger: float = LINGER_SECONDS
 
     _receiver: Receiver | None = None
+    _gone: asyncio.Event | None = None
     _encrypted = _unread = b""
     _undecrypted = _deferred = _flush_due = False
-    _input_ended = _end_reported = False
+    _end_reported = False
     _held = _held_by_receiver = _output_size = 0
 
     def __init__(self, opened: Callable[["Connection"], None]) -> None:
@@ -87,15 +90,16 @@ class Connection(asyncio.BufferedProtocol):
 
     def peer_has_left(self) -> bool:
         """Look now, without waiting for the event loop to."""
-        if self._input_ended or self.closing:
+        if self.input_ended or self.closing:
             return True
         watch = select.poll()
         watch.register(self.fileno(), _HUNG_UP)
         return bool(watch.poll(0))
 
     async def wait_closed(self) -> None:
-        while not self.lost:
-            await self._arrival.wait()
+        if not self.lost:
+            self._gone = self._gone or asyncio.Event()
+            await self._gone.wait()
 
     async def detach_socket(self) -> tuple[socket.socket, bytes]:
         """Give up the transport for its bare socket and the unread input. The caller owes `on_lost`."""
@@ -127,12 +131,15 @@ class Connection(asyncio.BufferedProtocol):
         return _LEAST_INPUT if share.must_wait or share.window == LEAST_WINDOW else _INPUT
 
     def buffer_updated(self, nbytes: int) -> None:
+        self.add_input(_INPUT[:nbytes])
+
+    def add_input(self, data: bytes | memoryview) -> None:
         if self.closing:
             return
         if self.tls is None:
-            self._unread += _INPUT[:nbytes]
+            self._unread += data
         else:
-            self._encrypted += _INPUT[:nbytes]
+            self._encrypted += data
         if self._deferred:
             self.pause("turn", True)
             self._account()
@@ -142,7 +149,7 @@ class Connection(asyncio.BufferedProtocol):
             self._work()
 
     def eof_received(self) -> bool:
-        self._input_ended = True
+        self.input_ended = True
         if self.closing:
             self.transport.close()
         elif not self._deferred:
@@ -152,12 +159,14 @@ class Connection(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self.closing:
             self._discard_input()
-        elif exc and not self._input_ended:
+        elif exc and not self.input_ended:
             self._read_remaining()
-        self._end_reported |= not self._input_ended  # It was not orderly.
-        self.lost = self.closing = self._input_ended = True
+        self._end_reported |= not self.input_ended  # It was not orderly.
+        self.lost = self.closing = self.input_ended = True
         self.congested = False
         self.deadline.close()
+        if self._gone:
+            self._gone.set()
         on_lost, self.on_lost = self.on_lost, None
         if on_lost:
             on_lost()
@@ -176,7 +185,7 @@ class Connection(asyncio.BufferedProtocol):
 
     async def read(self) -> bytes:
         """Return what has arrived, or nothing at the end of the input."""
-        while not self._unread and not self._input_ended:
+        while not self._unread and not self.input_ended:
             await self._arrival.wait()
         data, self._unread = self._unread, b""
         self.pause("unread", False)
@@ -188,7 +197,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def attach(self, receiver: Receiver | None) -> None:
         self._receiver = receiver
-        if receiver and (self._unread or self._input_ended) and not self._deferred:
+        if receiver and (self._unread or self.input_ended) and not self._deferred:
             self.pause("unread", False)
             self._work()
 
@@ -243,7 +252,7 @@ class Connection(asyncio.BufferedProtocol):
             if self.share.must_wait:
                 self._defer()
                 return
-        if self._input_ended:
+        if self.input_ended:
             self._report_end()
 
     def _step(self) -> bool:
@@ -332,7 +341,7 @@ class Connection(asyncio.BufferedProtocol):
             except ssl.SSLZeroReturnError:
                 closed = True
             if closed:
-                self._input_ended = True
+                self.input_ended = True
                 break
         self._unread = b"".join(pieces)
         self._encrypted = b"" if closed else self._encrypted[taken:]
@@ -392,7 +401,7 @@ class Connection(asyncio.BufferedProtocol):
             with contextlib.suppress(ssl.SSLError):
                 self.tls.unwrap()
             self._send_records()
-        if not self.transport.is_closing() and not self._input_ended:
+        if not self.transport.is_closing() and not self.input_ended:
             self.transport.write_eof()
 
     def close(self) -> None:
@@ -403,18 +412,18 @@ class Connection(asyncio.BufferedProtocol):
         if self.closing:
             return
         self.write_eof()
-        self.closing = True
+        self.closing = self.closed = True
         self._discard_input()
         patience = SLOW_READER_SECONDS if self.transport.get_write_buffer_size() else self.linger
         self.deadline.set(monotonic() + patience)
-        if self._input_ended or self.transport.is_closing():
+        if self.input_ended or self.transport.is_closing():
             self.transport.close()
         elif self._pauses:
             self.transport.resume_reading()
 
     def abort(self, reset: bool = True) -> None:
         """Drop the connection now. A peer cannot mistake a reset for the end of a body."""
-        self.closing = True
+        self.closing, self.was_reset = True, reset
         if reset and not self.transport.is_closing():
             reset_on_close(self.transport.get_extra_info("socket"))
         self.transport.abort()

@@ -46,7 +46,7 @@ class Http2Stream(Stream):
     def open_window(self, wanted: int) -> None:
         """What is beyond the first window is charged as if it were full, since the peer can fill it."""
         peer = self._peer
-        if peer.connection.share.has_plenty:
+        if peer.connection.share.has_plenty and peer.windows_limit:
             change = max(wanted - peer.layer.first_window - self._extra_window, 0)
         else:
             change = -min(self._owed, self._extra_window)
@@ -82,6 +82,8 @@ class Http2Peer[Layer: (layers.Http2Server, layers.Http2Client)]:
         self.streams: dict[int, Http2Stream] = {}
         self.finished = False
         """The layer takes no more input. The connection closes once the last stream is released."""
+        self.windows_limit = True
+        """Otherwise the reading of the whole connection pauses when too much has arrived."""
         self._held = self._owed = 0
         self._frame_rest = layer.preface_size
         """How much of the next input belongs to a frame that has begun."""
@@ -112,7 +114,7 @@ class Http2Peer[Layer: (layers.Http2Server, layers.Http2Client)]:
 
     def hold(self, size: int) -> None:
         self._held += size
-        self.connection.holds(self._held, pause=False)
+        self.connection.holds(self._held, pause=not self.windows_limit)
 
     def consumed(self, size: int) -> None:
         """The connection's own window is 2 GiB, and limits nothing."""

@@ -4,6 +4,7 @@ import math
 from time import monotonic
 
 import h2.errors
+import h2.settings
 from hyperframe.frame import GoAwayFrame
 from mitmproxy import http
 from mitmproxy.proxy.layers.http import _events as http_events
@@ -47,6 +48,16 @@ class Http2Client(Http2Peer[layers.Http2Server]):
             headers, has_body = Headers(sent.headers.fields), not event.end_stream
             head = RequestHead(sent.method, sent.scheme, sent.authority, sent.path, HTTP_2, headers, has_body)
             self._open(event.stream_id, head)
+            if self.windows_limit and headers.get(b"user-agent").startswith(b"git/"):
+                self._lift_windows()
+
+    def _lift_windows(self) -> None:
+        """libcurl 7.84 to 8.4 hangs if a window fills just before the end of a push.
+
+        git has one request at a time, so none suffers when its connection is paused instead.
+        """
+        self.windows_limit = False
+        self.layer.h2_conn.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: 1 << 30})
 
     def _open(self, stream_id: int, head: RequestHead) -> "Http2ClientStream":
         stream = self.streams[stream_id] = Http2ClientStream(self, stream_id, head)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import resource
 import signal
 import socket
 import threading
@@ -13,7 +12,6 @@ from time import monotonic
 from exitgate.audit import metrics
 from exitgate.config.chain import read_chain
 from exitgate.config.leaves import Leaves
-from exitgate.config.settings import Settings
 from exitgate.launch.messages import (
     Event,
     KeysWanted,
@@ -25,14 +23,11 @@ from exitgate.launch.messages import (
     Rulebook,
     Start,
 )
-from exitgate.net.descriptors import share_of_descriptors
-from exitgate_addons.dispatcher import TICK_SECONDS, Dispatcher
+from exitgate_addons.dispatcher import Dispatcher
 from exitgate_addons.gate import Gate
-from exitgate_engine.origins import Outbound
-from exitgate_engine.server import Capacity, Server
-from exitgate_engine.tls import OriginTls
-
-RESERVED_DESCRIPTORS = 128
+from exitgate_engine import memory
+from exitgate_engine.server import Server
+from exitgate_engine.tls import OriginTls, system_and
 
 
 class GateProcess:
@@ -41,26 +36,26 @@ class GateProcess:
         self._supervisor = supervisor
         self._stopping = asyncio.Event()
         self._drain_seconds = settings.drain_timeout
-        capacity = _capacity(settings)  # First, since it raises the limit that is shared out below.
-        outbound = Outbound(
-            OriginTls(settings.upstream_ca), settings.upstream_proxy, share_of_descriptors(1024)
-        )
         chain, ca_key = read_chain(state)
         metrics.CA_EXPIRY.set(min(each.not_valid_after_utc for each in chain).timestamp())
-        leaves = Leaves(chain, ca_key)
         self._gate = Gate(settings, start.rulebook, start.listeners, state.ca_cert.read_bytes())
         self._gate.want_keys = lambda issuer: self._tell(KeysWanted(issuer))
         self._dispatcher = Dispatcher(self._gate)
-        self._server = Server(self._dispatcher.start, self._gate.shares, outbound, leaves, capacity)
+        self._server = Server(self._gate, Leaves(chain, ca_key), OriginTls(system_and(settings.upstream_ca)))
 
-    async def run(self, listener: socket.socket) -> None:
+    async def run(self, listener: socket.socket, tls_listener: socket.socket | None = None) -> None:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         threading.Thread(target=self._listen_to_supervisor, args=(loop,), daemon=True).start()
         gc.freeze()
-        await self._server.listen(listener)
+        await self._server.listen(listener, self._dispatcher.start)
+        if tls_listener:
+            await self._server.listen(tls_listener, self._dispatcher.start, tls=True)
         async with asyncio.TaskGroup() as group:
-            chores = group.create_task(self._do_chores()), group.create_task(self._dispatcher.watch_clients())
+            chores = (
+                group.create_task(self._dispatcher.do_chores(lambda ready: self._tell(Ready(ready)))),
+                group.create_task(memory.return_after_loads(lambda: self._server.load)),
+            )
             await self._stopping.wait()
             await self._drain()
             for chore in chores:
@@ -79,15 +74,6 @@ class GateProcess:
         if patience is not None:
             self._drain_seconds = min(self._drain_seconds, patience)
         self._stopping.set()
-
-    async def _do_chores(self) -> None:
-        reported = None
-        while True:
-            self._gate.log.tick()
-            if reported != self._gate.log.healthy:
-                reported = self._gate.log.healthy
-                self._tell(Ready(reported))
-            await asyncio.sleep(TICK_SECONDS)
 
     def _listen_to_supervisor(self, loop: asyncio.AbstractEventLoop) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
@@ -117,16 +103,3 @@ class GateProcess:
                 self._gate.log.event(name, **fields)
             case Restarted(role):
                 metrics.RESTARTS.labels(role).inc()
-
-
-def _capacity(settings: Settings) -> Capacity:
-    """Raise the limit on open files as far as allowed, and admit no more connections than fit under it."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (hard, 65536, 10240):  # macOS refuses its own hard limit.
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(wanted, soft), hard))
-            break
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    fitting = max((files - RESERVED_DESCRIPTORS) // 2, 8)  # Each has a socket to its origin too.
-    per_source = min(settings.max_client_connections, fitting * 3 // 4)
-    return Capacity(min(settings.max_connections, fitting), per_source, settings.header_timeout)

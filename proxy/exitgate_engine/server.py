@@ -4,71 +4,75 @@ import asyncio
 import ipaddress
 import math
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
+
+from cachetools import LRUCache
 
 from exitgate.audit import metrics
 from exitgate.config.leaves import Leaves
+from exitgate.net.descriptors import share_of_descriptors
 from exitgate.policy.addresses import Address, unmapped
 from exitgate.policy.codes import Code, Refusal
-from exitgate.policy.names import Host
-from exitgate_addons.driver import ClientLeft, ClientStream
+from exitgate_addons.driver import ClientStream
 from exitgate_addons.exchange import Exchange
-from exitgate_addons.shares import Share, Shares
-from exitgate_engine import tunnel
+from exitgate_addons.gate import Gate
+from exitgate_addons.shares import Share
+from exitgate_engine import tls_listener
+from exitgate_engine.capacity import Count, claim_capacity
+from exitgate_engine.carrier import Carrier
 from exitgate_engine.connection import Connection
 from exitgate_engine.http1_clients import Http1Client
 from exitgate_engine.http2_clients import Http2Client
 from exitgate_engine.origins import Origins, Outbound
-from exitgate_engine.session import Count, Session
-from exitgate_engine.tls import peek_server_names
+from exitgate_engine.session import Session
+from exitgate_engine.tls import OriginTls
 
 DRAIN_GRACE_SECONDS = 0.5
-_ACCESS_DENIED_ALERT = bytes.fromhex("15 0303 0002 02 31")  # RFC 8446, section 6
+BACKLOG = 4096
 
-
-@dataclass(frozen=True, slots=True)
-class Capacity:
-    """Limits on connections, and equally on requests in flight, of which HTTP/2 has many to a connection."""
-
-    total: int
-    per_source: int
-    header_timeout: float
+type Serve = Callable[[ClientStream], object]
 
 
 @dataclass(slots=True)
 class _Source:
+    name: str
     address: Address
     connections: Count
     requests: Count
     share: Share
+    """Charged until a connection's client is known."""
 
 
 class Server:
-    def __init__(
-        self,
-        serve: Callable[[ClientStream], None],
-        shares: Shares,
-        outbound: Outbound,
-        leaves: Leaves,
-        capacity: Capacity,
-    ) -> None:
-        self.leaves = leaves
-        self._serve = serve
-        self._shares = shares
-        self._outbound = outbound
-        self._capacity = capacity
-        self._connections, self._requests = Count(capacity.total), Count(capacity.total)
+    def __init__(self, gate: Gate, leaves: Leaves, origin_tls: OriginTls) -> None:
+        self._capacity = claim_capacity(
+            gate.settings
+        )  # First, since it raises the limit that is shared below.
+        self._outbound = Outbound(origin_tls, gate.settings.upstream_proxy, share_of_descriptors(1024))
+        self._header_timeout = gate.settings.header_timeout
+        self._shares, self._leaves = gate.shares, leaves
+        self._new_carrier = partial(Carrier, leaves, self._speak_inside)
+        self._connections, self._requests = Count(self._capacity.total), Count(self._capacity.total)
         self._sources: dict[str, _Source] = {}
+        self._idle_sources = LRUCache[str, _Source](256)
         self._clients: dict[Connection, Http1Client | Http2Client] = {}
         self._listeners: list[asyncio.Server] = []
+        self._handshakes: set[asyncio.Task[None]] = set()
         self._draining = False
 
-    async def listen(self, listener: socket.socket) -> None:
+    async def listen(self, listener: socket.socket, serve: Serve, tls: bool = False) -> None:
+        opened = partial(self._accept_tls if tls else self._accept, serve)
         loop = asyncio.get_running_loop()
-        server = await loop.create_server(lambda: Connection(self.accept), sock=listener, backlog=4096)
-        self._listeners.append(server)
+        self._listeners.append(
+            await loop.create_server(partial(Connection, opened), sock=listener, backlog=BACKLOG)
+        )
+
+    def new_connection(self, serve: Serve) -> Connection:
+        """Return the protocol for a transport that another listener has accepted."""
+        return Connection(partial(self._accept, serve))
 
     def wind_down(self) -> None:
         """Stop accepting. Close each connection after its next response, or soon if it has no request."""
@@ -78,58 +82,95 @@ class Server:
         for client in self._clients.values():
             _wind_down(client)
 
+    async def close(self) -> None:
+        """Drop the connections that are left."""
+        for connection in (connections := list(self._clients)):
+            connection.abort(reset=False)
+        for connection in connections:
+            await connection.wait_closed()
+
     @property
     def busy(self) -> bool:
         return any(connection.busy for connection in self._clients)
 
-    def accept(self, connection: Connection) -> None:
-        peer = connection.transport.get_extra_info("peername")
-        if not peer:
-            connection.share = self._shares.of("")
-            connection.abort()
-            return
-        source = self._sources.get(peer[0]) or self._new_source(peer[0])
-        connection.share = source.share  # Until the client is known.
-        metrics.CONNECTIONS.inc()
-        counted = source.connections.enter()
-        connection.on_lost = lambda: self._forget(connection, peer[0], source, counted)
-        client = self.speak_http(connection, source.address, source.requests, None)
+    @property
+    def load(self) -> int:
+        return self._connections.now + self._requests.now
+
+    def _accept(self, serve: Serve, connection: Connection, outer: Connection | None = None) -> None:
+        source, counted = self._count(connection, outer or connection)
+        origins = Origins(self._outbound, connection, offer_h2=False)
+        session = Session(
+            connection,
+            source.address,
+            None,
+            origins,
+            source.requests,
+            serve,
+            self._new_carrier,
+            self._header_timeout,
+        )
+        client = Http1Client(session)
+        self._attach(client)
         if not counted:
-            assert isinstance(client, Http1Client)
             connection.linger = 0.1  # Sockets are what is short.
             client.give_up(Refusal(Code.OVERLOADED, "Too many connections are open."))
 
-    def speak_http(
-        self, connection: Connection, source: Address, requests: Count, connect: Exchange | None
-    ) -> Http1Client | Http2Client:
-        h2 = connect is not None and connection.alpn == "h2"
-        origins, timeout = Origins(self._outbound, connection, offer_h2=h2), self._capacity.header_timeout
-        session = Session(
-            connection, source, connect, origins, requests, self._serve, self._new_carrier, timeout
-        )
-        client = self._clients[connection] = Http2Client(session) if h2 else Http1Client(session)
+    def _accept_tls(self, serve: Serve, outer: Connection) -> None:
+        """It counts beside the connection inside it, as it has sockets of its own."""
+        if not self._count(outer, outer)[1]:
+            outer.abort()
+            return
+
+        def serve_inside(connection: Connection) -> None:
+            outer.deadline.set(math.inf)
+            self._accept(serve, connection, outer)
+
+        outer.deadline.set(monotonic() + self._header_timeout)
+        task = asyncio.create_task(tls_listener.unwrap(outer, self._leaves, serve_inside))
+        self._handshakes.add(task)
+        task.add_done_callback(self._handshakes.discard)
+
+    def _speak_inside(self, outer: Session, connect: Exchange) -> None:
+        h2 = outer.connection.alpn == "h2"
+        session = outer.inside(connect, Origins(self._outbound, outer.connection, offer_h2=h2))
+        self._attach(Http2Client(session) if h2 else Http1Client(session))
+
+    def _attach(self, client: Http1Client | Http2Client) -> None:
+        self._clients[client.connection] = client
         if self._draining:
             _wind_down(client)
-        connection.attach(client)
-        return client
+        client.connection.attach(client)
 
-    def _new_carrier(self, session: Session) -> "_Carrier":
-        return _Carrier(self, session)
+    def _count(self, connection: Connection, outer: Connection) -> tuple[_Source, bool]:
+        """Return the connection's source, and whether there was room. One that is gone already has none."""
+        peer = outer.transport.get_extra_info("peername")
+        name = peer[0] if peer else "0.0.0.0"
+        source = self._sources[name] = self._sources.get(name) or self._new_source(name)
+        counted = bool(peer) and source.connections.enter()
+        metrics.CONNECTIONS.inc()
+        connection.share, connection.on_lost = (
+            source.share,
+            partial(self._forget, connection, source, counted),
+        )
+        if not peer:
+            connection.abort()
+        return source, counted
 
     def _new_source(self, name: str) -> _Source:
+        if source := self._idle_sources.get(name):
+            return source
         address, limit = unmapped(ipaddress.ip_address(name.partition("%")[0])), self._capacity.per_source
         counts = Count(limit, self._connections), Count(limit, self._requests)
-        source = _Source(address, *counts, self._shares.of(str(address)))
-        self._sources[name] = source
-        return source
+        return _Source(name, address, *counts, self._shares.of(str(address)))
 
-    def _forget(self, connection: Connection, name: str, source: _Source, counted: bool) -> None:
+    def _forget(self, connection: Connection, source: _Source, counted: bool) -> None:
         metrics.CONNECTIONS.dec()
         if counted:
             source.connections.leave()
-        if not source.connections.now and self._sources.get(name) is source:
-            del self._sources[name]
-        del self._clients[connection]
+        if not source.connections.now and self._sources.get(source.name) is source:
+            self._idle_sources[source.name] = self._sources.pop(source.name)
+        self._clients.pop(connection, None)
 
 
 def _wind_down(client: Http1Client | Http2Client) -> None:
@@ -137,34 +178,3 @@ def _wind_down(client: Http1Client | Http2Client) -> None:
     connection = client.connection
     if client.idle and not connection.closing:
         connection.deadline.set(min(connection.deadline.at, monotonic() + DRAIN_GRACE_SECONDS))
-
-
-class _Carrier:
-    """A client's connection after its CONNECT was accepted."""
-
-    def __init__(self, server: Server, session: Session) -> None:
-        self._server, self._session, self._connection = server, session, session.connection
-
-    async def server_names(self) -> Sequence[bytes] | None:
-        return await peek_server_names(self._connection)
-
-    def deny(self) -> None:
-        self._connection.write(_ACCESS_DENIED_ALERT)
-
-    async def relay(self, exchange: Exchange, origin: socket.socket) -> None:
-        self._connection.deadline.set(math.inf)
-        await tunnel.relay(exchange, self._connection, origin)
-
-    async def inspect(self, exchange: Exchange, tls_for: Host | None) -> None:
-        connection, session = self._connection, self._session
-        if tls_for:
-            try:
-                await connection.accept_tls(self._server.leaves.context(tls_for))
-            except OSError as error:
-                reason = getattr(error, "reason", None) or "it left"
-                raise ClientLeft(
-                    f"TLS with the client failed ({reason}): does it trust the gate's CA?"
-                ) from None
-        if not connection.lost:
-            self._server.speak_http(connection, session.source, session.requests, exchange)
-            await connection.wait_closed()

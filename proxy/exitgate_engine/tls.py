@@ -1,9 +1,9 @@
 """TLS with origins, and the names in a client's hello."""
 
 import ssl
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-
 
 from exitgate.config.trust import system_roots
 from exitgate.policy.codes import Code, Refusal
@@ -12,23 +12,50 @@ from exitgate_addons.driver import ClientLeft
 from exitgate_engine import client_hello
 from exitgate_engine.connection import Connection
 
+# Those of current browsers, strong ones first. This order is for TLS 1.2, since 1.3 has no weak suite.
+_CIPHERS = (
+    "ECDHE+AESGCM:ECDHE+CHACHA20:DHE+AESGCM:ECDHE+AES+SHA384:ECDHE+AES+SHA256:ECDHE+AES+SHA1:"
+    "AES256-GCM-SHA384:AES128-GCM-SHA256:AES256-SHA:AES128-SHA:@SECLEVEL=2"
+)
+_OLD_VERSION = "it has neither TLS 1.2 nor 1.3. Only `tls: tunnel` passes older versions"
+_WEAK_SUITES = "it has no cipher suite that browsers accept, or wants a client certificate. Use `tls: tunnel`"
+_CAUSES = {
+    "WRONG_VERSION_NUMBER": "it does not speak TLS on this port",
+    "RECORD_LAYER_FAILURE": "it does not speak TLS on this port",
+    "UNSUPPORTED_PROTOCOL": _OLD_VERSION,
+    "TLSV1_ALERT_PROTOCOL_VERSION": _OLD_VERSION,
+    "SSLV3_ALERT_HANDSHAKE_FAILURE": _WEAK_SUITES,
+    "SSL/TLS_ALERT_HANDSHAKE_FAILURE": _WEAK_SUITES,
+    "TLSV1_ALERT_INSUFFICIENT_SECURITY": _WEAK_SUITES,
+    "DH_KEY_TOO_SMALL": _WEAK_SUITES,
+    "TLSV1_UNRECOGNIZED_NAME": "it does not serve this name",
+}
+
+
+def system_and(extra_roots: Path | None) -> Callable[[], bytes]:
+    extra = extra_roots.read_bytes() if extra_roots else b""
+    return lambda: system_roots() + b"\n" + extra
 
 
 class OriginTls:
-    """Verifies origins by name, against the system's roots and the operator's. No variable changes it."""
+    """Verifies origins by name, against `roots`, which are read at first use. No variable changes it."""
 
-    def __init__(self, extra_roots: Path | None) -> None:
-        self._extra_roots = extra_roots.read_bytes() if extra_roots else b""
+    def __init__(self, roots: Callable[[], bytes]) -> None:
+        self._roots = roots
+
+    def check(self) -> None:
+        """Raise now if the roots cannot be used."""
+        self._context  # noqa: B018
 
     @cached_property
     def _context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.set_ciphers(_CIPHERS)
+        context.options |= ssl.OP_LEGACY_SERVER_CONNECT  # As browsers do. Nothing is ever renegotiated.
         context.options |= ssl.OP_NO_RENEGOTIATION
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         context.hostname_checks_common_name = False
-        context.load_verify_locations(
-            cadata=(system_roots() + b"\n" + self._extra_roots).decode("ascii", "ignore")
-        )
+        context.load_verify_locations(cadata=self._roots().decode("ascii", "ignore"))
         return context
 
     async def handshake(self, connection: Connection, host: Host, offer_h2: bool) -> bool:
@@ -45,7 +72,11 @@ class OriginTls:
             message = f"The certificate of {host} was not accepted: {error.verify_message.rstrip('.')}."
             raise Refusal(Code.UPSTREAM_TLS_FAILED, message) from None
         except OSError as error:
-            raise Refusal(Code.UPSTREAM_TLS_FAILED, f"TLS with {host} failed.", detail=str(error)) from None
+            reason = getattr(error, "reason", None)
+            cause = _CAUSES.get(reason, reason.lower().replace("_", " ")) if reason else "it hung up"
+            raise Refusal(
+                Code.UPSTREAM_TLS_FAILED, f"TLS with {host} failed: {cause}.", detail=str(error)
+            ) from None
 
 
 async def peek_server_names(connection: Connection) -> list[bytes] | None:

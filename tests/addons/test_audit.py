@@ -60,7 +60,7 @@ def test_a_connect_shows_only_if_no_request_followed_it(serve, tls_origin, autho
 
 def test_a_request_is_on_the_log_before_its_name_is_looked_up(serve, origin, names):
     gate = serve({"allow": [local("ok.test", origin)]})
-    (process,) = gate.children("exitgate_engine")
+    (process,) = gate.processes()
     names.records["ok.test"] = lambda kind: os.kill(process, signal.SIGKILL) if kind == "A" else None
 
     with pytest.raises(httpx.TransportError):
@@ -72,7 +72,7 @@ def test_a_request_is_on_the_log_before_its_name_is_looked_up(serve, origin, nam
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_nothing_leaves_while_the_log_cannot_be_written(serve, origin, names):
     gate = serve({"allow": [local("ok.test", origin)]})
-    (process,) = gate.children("exitgate_engine")
+    (process,) = gate.processes()
     client = gate.client()
 
     before = resource.prlimit(process, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))

@@ -123,7 +123,7 @@ def test_a_captured_response_still_streams(serve, origin):
 def test_a_whole_response_means_that_its_copy_survives_a_kill(serve, origin):
     origin.routes["/"] = Reply(PAGE, headers=HTML)
     gate = serve({"allow": [local("ok.test", origin, capture=True)]}, NO_WORKER)
-    [pid] = gate.children("exitgate_engine")
+    [pid] = gate.processes()
     ids = []
     for _ in range(20):
         with gate.client() as client:  # It hangs up as soon as it has the last byte.

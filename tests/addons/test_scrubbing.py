@@ -185,3 +185,51 @@ def test_websocket_messages_are_scrubbed(serve, authority):
             assert socket.ping(b"there?").wait(20)
             socket.close(4000, text)
             assert (socket.close_code, socket.close_reason) == (4000, masked)
+
+
+def test_a_coding_is_undone_even_if_connection_names_it(ask):
+    headers = {"Content-Encoding": "gzip", "Connection": "content-encoding"}
+
+    assert ask(Reply(gzip.compress(KEY), headers=headers)).content == MASKED
+
+
+def test_an_upload_keeps_its_range(shared, ask):
+    sent = {"Content-Range": "bytes 0-3/8", "X-Upload-Content-Range": "bytes 0-3/8"}
+    ask(method="PUT", headers=sent, content=b"half")
+
+    assert {name: shared.origin.requests[-1].headers[name] for name in sent} == sent
+
+
+WHOLE = b"0123456789" + KEY + b"abcdefghij" * 10_000
+
+
+@pytest.mark.parametrize(
+    ("asked", "first", "last"),
+    [
+        ({"Range": "bytes=5000-5009"}, 5000, 5009),
+        ({"Range": "bytes=8-13"}, 8, 13),
+        ({"Range": "bytes=30-"}, 30, len(WHOLE) - 1),
+        ({"Range": "bytes=-4"}, len(WHOLE) - 4, len(WHOLE) - 1),
+        ({"Range": "bytes=20-999999"}, 20, len(WHOLE) - 1),
+        ({"X-Ms-Range": "bytes=12-12"}, 12, 12),
+        ({"Range": "bytes=0-11", "If-Range": '"now"'}, 0, 11),
+    ],
+)
+def test_a_range_is_cut_from_the_scrubbed_body(ask, asked, first, last):
+    response = ask(Reply(WHOLE, headers={"ETag": '"now"'}), headers=asked)
+
+    assert (response.status_code, response.headers["content-range"]) == (
+        206,
+        f"bytes {first}-{last}/{len(WHOLE)}",
+    )
+    assert response.content == WHOLE.replace(KEY, MASKED)[first : last + 1]
+
+
+def test_a_range_that_cannot_be_cut_is_never_answered_with_other_bytes(ask):
+    assert ask(Reply(b"short"), headers={"Range": "bytes=9-"}).status_code == 416
+    for reply, asked in [
+        (Reply([KEY]), "bytes=0-3"),
+        (Reply(KEY), "bytes=0-1,4-5"),
+        (Reply(KEY), "chars=0-3"),
+    ]:
+        assert ask(reply, headers={"Range": asked}).json()["code"] == "PROTOCOL_NOT_ALLOWED"

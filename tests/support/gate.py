@@ -1,5 +1,6 @@
 """Runs the real `exitgate` command for tests."""
 
+import itertools
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.resources import files
 from pathlib import Path
 
 import httpx
@@ -17,6 +19,11 @@ from exitgate.audit.reader import read_requests
 
 EXITGATE = [sys.executable, "-m", "exitgate"]
 LOOPBACK = ["127.0.0.0/8"]
+ADDON_OPTIONS = {
+    "--dns": "exitgate_dns",
+    "--store": "exitgate_store",
+    "--upstream-ca": "ssl_verify_upstream_trusted_ca",
+}
 
 
 def clean_environment(**extra):
@@ -31,6 +38,13 @@ def exitgate(*arguments, env=None, **options):
     return subprocess.run(
         command, capture_output=True, text=True, env=clean_environment(**env or {}), **options
     )
+
+
+def mitmproxy(program, confdir):
+    """The command for one of mitmproxy's programs with the addon, on a free port."""
+    script = files("exitgate_engine") / "addon" / "script.py"
+    command = [Path(sys.executable).with_name(program), "-s", script, "--set", f"confdir={confdir}"]
+    return [*command, "--listen-host", "127.0.0.1", "--listen-port", "0"]
 
 
 def eventually(condition, seconds=20):
@@ -58,29 +72,56 @@ def local(host, *origins, **settings):
 
 
 class Gate:
-    """`exitgate serve` on free ports, with a policy given as a dict."""
+    """`exitgate serve` on free ports, with a policy given as a dict.
 
-    def __init__(self, folder, policy, *arguments, env=None, state=None):
+    With `driver="mitmdump"`, or pytest's `--driver mitmdump`, it is stock mitmdump with the addon.
+    """
+
+    driver = "serve"
+    expects_tracebacks = False
+
+    def __init__(self, folder, policy, *arguments, env=None, state=None, driver=None):
         folder.mkdir(parents=True, exist_ok=True)
+        self.driver = driver or self.driver
         self.state = state or folder / "state"
         self.policy_file = folder / "policy.json"
         self.policy_file.write_text(json.dumps(policy))
         self._stderr = Path(tempfile.mkstemp(dir=folder, suffix=".stderr")[1])
         self._stdout = self._stderr.with_suffix(".stdout")
+        self._clients = []
+        environment = clean_environment(**env or {})
+        (self._serve if self.driver == "serve" else self._mitmproxy)(arguments, environment)
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def _serve(self, arguments, environment):
         command = [*EXITGATE, "serve", "--state", self.state, "--policy", self.policy_file, "--workers", "1"]
         command += ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--drain-timeout", "1s", *arguments]
         with self._stderr.open("w") as stderr, self._stdout.open("w") as stdout:
-            environment = clean_environment(**env or {})
-            self.process = subprocess.Popen(
-                list(map(str, command)), stderr=stderr, stdout=stdout, env=environment
-            )
-        eventually(lambda: "is listening" in self.stderr or self.process.poll() is not None, 60)
-        assert self.process.poll() is None, self.stderr
+            self._start(command, "is listening", stderr=stderr, stdout=stdout, env=environment)
         self.port = int(re.search(r"listening on \S+:(\d+)", self.stderr)[1])
-        self.url = f"http://127.0.0.1:{self.port}"
         self.admin = re.search(r"(http://\S+)/ui", self.stderr)[1]
         self.ca = self.state / "ca.pem"
-        self._clients = []
+
+    def _mitmproxy(self, arguments, environment):
+        """Of the options of `serve`, those that the addon has too are translated. It has one process."""
+        confdir = self.state.with_name("mitmproxy")
+        command = [*mitmproxy(self.driver, confdir), "--set", f"exitgate_policy={self.policy_file}"]
+        command += ["--set", f"exitgate_state={self.state}"]
+        for option, value in itertools.batched((each for each in arguments if each != "--no-worker"), 2):
+            if option in ADDON_OPTIONS:
+                command += ["--set", f"{ADDON_OPTIONS[option]}={value}"]
+            elif option != "--workers":
+                command += [option, value]
+        with self._stderr.open("w") as output:
+            environment |= {"PYTHONUNBUFFERED": "1"}
+            self._start(command, "Exitgate enforces", stderr=output, stdout=output, env=environment)
+        self.port = int(re.search(r"listening at \S+:(\d+)", self.stderr)[1])
+        self.ca = confdir / "mitmproxy-ca-cert.pem"
+
+    def _start(self, command, ready, **options):
+        self.process = subprocess.Popen(list(map(str, command)), **options)
+        eventually(lambda: ready in self.stderr or self.process.poll() is not None, 60)
+        assert self.process.poll() is None, self.stderr
 
     @property
     def stderr(self):
@@ -108,9 +149,11 @@ class Gate:
         """Rewrite the policy, and wait until every process has it."""
         loaded = len(self.events("policy_loaded"))
         self.policy_file.write_text(json.dumps(policy))
-        eventually(
-            lambda: len(self.events("policy_loaded")) >= loaded + len(self.children("exitgate_engine"))
-        )
+        eventually(lambda: len(self.events("policy_loaded")) >= loaded + len(self.processes()))
+
+    def processes(self):
+        """The ids of those that serve clients."""
+        return self.children("exitgate_engine") if self.driver == "serve" else [self.process.pid]
 
     def children(self, word):
         """The ids of the child processes whose command line has this word."""

@@ -72,10 +72,16 @@ def test_git_clones_and_pushes(shell_for, request, server, tmp_path, granted):
     assert (tmp_path / "repo/README").read_text() == "hello\n"
     shell("sh", "-c", "cd repo && git commit --allow-empty -m Second && git push")
     assert repository.git("log", "-1", "--format=%s", "main") == "Second"
-    # Above 1 MiB, git sends a push in chunks. Over HTTP/2, some libcurls can then hang: see docs/clients.md.
+    # Above 1 MiB, git sends a push in chunks. Some libcurls hang if a window fills just before its end.
     (tmp_path / "repo/large").write_bytes(os.urandom(3 << 20))
-    shell("sh", "-c", "cd repo && git add large && git commit -m Third && git -c http.version=HTTP/1.1 push")
+    shell("sh", "-c", "cd repo && git add large && git commit -m Third && git push")
     assert repository.git("cat-file", "-s", "main:large") == str(3 << 20)
+    for size in range(262_144 - 300, 262_144 + 900, 200):
+        push = (
+            f"head -c {size} /dev/urandom > large && git commit -am More && git -c http.postBuffer=65536 push"
+        )
+        shell("sh", "-c", f"cd repo && {push}")
+        assert repository.git("cat-file", "-s", "main:large") == str(size)
     assert origin.requests[-1].headers["Transfer-Encoding"] == "chunked"
     assert shell.gate.record(method="POST", status=200)["client"] == ("builder" if granted else "127.0.0.1")
     if granted:

@@ -1,5 +1,7 @@
 """The gate's Prometheus metrics. No label takes a value that a client can choose."""
 
+import collections
+from bisect import bisect_left
 from functools import cache
 
 from prometheus_client import Counter, Gauge, Histogram
@@ -16,13 +18,15 @@ def _counter(name: str, documentation: str, label: str, *values: str) -> Counter
     return counter
 
 
+_DURATION_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+
 REQUESTS = Counter("exitgate_requests_total", "Finished requests.", ["decision", "code"])
 BYTES = _counter("exitgate_bytes_total", "Bytes of finished requests.", "direction", "up", "down")
 DURATION = Histogram(
     "exitgate_request_duration_seconds",
     "From arrival to the last byte, for requests that were not denied.",
     ["kind"],
-    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800),
+    buckets=_DURATION_BUCKETS,
 )
 CONNECTIONS = Gauge("exitgate_connections", "Open client connections.", multiprocess_mode="livesum")
 DNS_LOOKUPS = _counter("exitgate_dns_lookups_total", "Name look-ups.", "result", "ok", "cached", "failed")
@@ -71,13 +75,18 @@ for _code in Code:
     _requests("deny", _code)
 
 
-def observe(entry: Entry) -> None:
-    """Count a finished request."""
-    decision = entry.verdict
-    _requests(decision, entry.code).inc()
-    if entry.bytes_up:
-        _UP.inc(entry.bytes_up)
-    if entry.bytes_down:
-        _DOWN.inc(entry.bytes_down)
-    if entry.duration_ms is not None and decision != "deny":
-        _duration(entry.kind).observe(entry.duration_ms / 1000)
+def observe(*entries: Entry) -> None:
+    """Count finished requests. Each change of a metric writes to a shared file, so sums come first."""
+    for (decision, code), count in collections.Counter((e.verdict, e.code) for e in entries).items():
+        _requests(decision, code).inc(count)
+    _UP.inc(sum(entry.bytes_up for entry in entries))
+    _DOWN.inc(sum(entry.bytes_down for entry in entries))
+    timed: dict[tuple[str, int], list[float]] = {}
+    for entry in entries:
+        if entry.duration_ms is not None and entry.verdict != "deny":
+            seconds = entry.duration_ms / 1000
+            timed.setdefault((entry.kind, bisect_left(_DURATION_BUCKETS, seconds)), []).append(seconds)
+    for (kind, bucket), times in timed.items():
+        histogram = _duration(kind)  # The library has no public way to add several at once.
+        histogram._sum.inc(sum(times))
+        histogram._buckets[bucket].inc(len(times))

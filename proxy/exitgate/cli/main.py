@@ -14,7 +14,19 @@ from exitgate.text.printable import printable_lines
 
 # Each command is the function or Typer group of the same name in the module of the same name.
 COMMANDS = {
-    "The gate": ("run", "serve", "relay", "worker", "init", "env", "grant", "revoke", "untrusted", "probe"),
+    "The gate": (
+        "run",
+        "serve",
+        "addon",
+        "relay",
+        "worker",
+        "init",
+        "env",
+        "grant",
+        "revoke",
+        "untrusted",
+        "probe",
+    ),
     "Asking a person": ("approvals", "approve", "reject"),
     "Policy and audit": ("check", "policy", "log", "verify"),
     "Pages": ("convert", "briefs", "fetch", "crawl", "search", "brand", "summarize", "brief", "mcp"),

@@ -35,6 +35,10 @@ def serve(
     ask: options.AskOption = False,
     state: options.StateOption = None,
     listen: options.ListenOption = options.DEFAULT_LISTEN,
+    tls_listen: Annotated[
+        str | None,
+        _option("tls-listen", "HOST:PORT", "Also take clients over TLS, certified by the gate's CA."),
+    ] = None,
     admin: Annotated[
         str, _option("admin", "HOST:PORT", "Health, metrics and /ui, or `off`.")
     ] = "127.0.0.1:9464",
@@ -103,8 +107,14 @@ def serve(
         admin_socket = (
             None if admin == "off" else stack.enter_context(bind(Endpoint.parse(admin, "--admin"), "--admin"))
         )
-        others = [endpoint_of(admin_socket)] if admin_socket else []
-        crew = stack.enter_context(closing(GateCrew(settings, listener)))
+        tls_socket = (
+            stack.enter_context(bind(Endpoint.parse(tls_listen, "--tls-listen"), "--tls-listen"))
+            if tls_listen
+            else None
+        )
+        admins = [endpoint_of(admin_socket)] if admin_socket else []
+        others = [endpoint_of(each) for each in (admin_socket, tls_socket) if each]
+        crew = stack.enter_context(closing(GateCrew(settings, listener, tls_socket)))
         from exitgate.launch.supervisor import Supervisor  # It loads while the crew does.
 
         supervisor = Supervisor(settings, listener, others=others)
@@ -136,7 +146,9 @@ def serve(
             )
             stack.enter_context(closing(server)).start()
             token = server.access.made_token
-        _greet(supervisor, others, state, token)
+        if tls_socket:
+            say(f"Clients can also connect over TLS at {endpoint_of(tls_socket)}.")
+        _greet(supervisor, admins, state, token)
         supervisor.run()
 
 

@@ -27,20 +27,20 @@ class Leaves:
         self._ca, self._ca_key = chain[0], ca_key
         self._intermediates = b"".join(pem(each) for each in chain if each.issuer != each.subject)
         self._key = ec.generate_private_key(ec.SECP256R1())
-        self._contexts = LRUCache[Host, tuple[float, ssl.SSLContext]](CACHE_SIZE)
+        self._contexts = LRUCache[tuple[Host, bool], tuple[float, ssl.SSLContext]](CACHE_SIZE)
 
-    def context(self, host: Host) -> ssl.SSLContext:
+    def context(self, host: Host, http2: bool = True) -> ssl.SSLContext:
         # A leaf from the future was made before the clock was set back, and may not be valid yet.
-        made, context = self._contexts.get(host, (0, None))
+        made, context = self._contexts.get((host, http2), (0, None))
         if context is None or not 0 <= time.time() - made < RENEWAL_SECONDS:
-            made, context = self._contexts[host] = time.time(), self._new_context(host)
+            made, context = self._contexts[host, http2] = time.time(), self._new_context(host, http2)
         return context
 
-    def _new_context(self, host: Host) -> ssl.SSLContext:
+    def _new_context(self, host: Host, http2: bool) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.options |= ssl.OP_NO_RENEGOTIATION
         context.num_tickets = 1
-        context.set_alpn_protocols(["h2", "http/1.1"])
+        context.set_alpn_protocols(["h2", "http/1.1"] if http2 else ["http/1.1"])
         leaf = issue_leaf(self._ca, self._ca_key, self._key.public_key(), [host.address or host.name])
         with _as_file(private_pem(self._key) + pem(leaf) + self._intermediates) as path:
             context.load_cert_chain(path)

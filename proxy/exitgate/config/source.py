@@ -53,7 +53,7 @@ class Source:
             root = yaml.compose(text, Loader=_Loader)
         except yaml.YAMLError as error:
             raise self._syntax_error(text, error) from None
-        self.data = None if root is None else self._read(root, ())
+        self.data: Any = None if root is None else self._read(root, ())
 
     def descend(self, key: str) -> None:
         """Make the value of one top-level key the whole, at the lines that it has."""

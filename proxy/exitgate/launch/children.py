@@ -9,13 +9,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from exitgate.config.settings import Settings
 from exitgate.launch.line import Line
 from exitgate.launch.pulse import Pulse
+
+if TYPE_CHECKING:
+    from exitgate.policy.model import Policy
 
 MAX_BACKOFF_SECONDS = 10
 
@@ -84,9 +87,11 @@ class Child:
 class GateChild(Child):
     role = "gate"
 
-    def __init__(self, environment: Mapping[str, str], listener: socket.socket, log_stdout: bool) -> None:
+    def __init__(
+        self, environment: Mapping[str, str], listeners: Sequence[socket.socket], log_stdout: bool
+    ) -> None:
         super().__init__(environment)
-        self._listener = listener
+        self._listeners = listeners
         self._stdout = None if log_stdout else subprocess.DEVNULL
         self.line: Line | None = None
         self.pulse = Pulse()
@@ -108,7 +113,7 @@ class GateChild(Child):
         ours, theirs = socket.socketpair()
         self.line, self.pulse = Line(ours), Pulse()
         with theirs:
-            shared = (self._listener.fileno(), theirs.fileno())
+            shared = [each.fileno() for each in (theirs, *self._listeners)]
             arguments = map(str, shared)
             self._spawn(
                 "exitgate_engine", *arguments, pass_fds=shared, stdin=subprocess.DEVNULL, stdout=self._stdout
@@ -136,11 +141,14 @@ class GateChild(Child):
 class GateCrew:
     """The gate processes. They load their code and then wait, so they can start before the policy is read."""
 
-    def __init__(self, settings: Settings, listener: socket.socket) -> None:
+    def __init__(
+        self, settings: Settings, listener: socket.socket, tls_listener: socket.socket | None = None
+    ) -> None:
+        self.listeners = [listener, tls_listener] if tls_listener else [listener]
         self.metrics_dir = Path(tempfile.mkdtemp(prefix="exitgate-metrics-"))
         self.environment = child_environment() | {"PROMETHEUS_MULTIPROC_DIR": str(self.metrics_dir)}
         self.gates = [
-            GateChild(self.environment, listener, settings.log_stdout) for _ in range(settings.workers)
+            GateChild(self.environment, self.listeners, settings.log_stdout) for _ in range(settings.workers)
         ]
         try:
             for gate in self.gates:
@@ -156,7 +164,26 @@ class GateCrew:
 
 
 class WorkerChild(Child):
+    """It costs memory, so it starts with the first policy that has pages for it."""
+
     role = "worker"
+
+    def __init__(self, settings: Settings, inherited: Mapping[str, str]) -> None:
+        super().__init__({})
+        self._settings, self._inherited = settings, inherited
+
+    def follow(self, policy: "Policy") -> None:
+        """A worker takes its options from variables, and is restarted if one of them becomes a secret."""
+        settings = self._settings
+        options = {name: value for name, value in os.environ.items() if name.startswith("EXITGATE_")}
+        for secret in policy.secrets:
+            options.pop(secret.rule.from_env or "", None)
+        own = {"EXITGATE_SUPERVISED": "1", "EXITGATE_STATE": str(settings.state.path), "EXITGATE_STORE": ""}
+        if self.environment != (environment := {**self._inherited, **options, **own}):
+            self.environment = environment
+            self.terminate()
+        if not self.process and settings.page_worker and not settings.store and policy.converts_pages:
+            self.start()
 
     def start(self) -> None:
         self.hang_up()

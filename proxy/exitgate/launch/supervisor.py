@@ -5,7 +5,6 @@ answered, or been replaced, is any told to send it. So no process can pass on a 
 """
 
 import logging
-import os
 import pickle
 import socket
 import ssl
@@ -116,11 +115,12 @@ class Supervisor:
         self._crew = crew or GateCrew(self.settings, self._listener)
         self.metrics_dir = self._crew.metrics_dir
         self._gates = self._crew.gates
-        self._children = [*self._gates]
+        self._worker = WorkerChild(self.settings, self._crew.environment)
+        self._children = [*self._gates, self._worker]
         try:
             self._greet(self._gates)
             self._wait_until_serving()
-            self._ensure_worker()
+            self._worker.follow(self.policy)
         except BaseException:
             self._clean_up()
             raise
@@ -171,26 +171,6 @@ class Supervisor:
             self._hear_gates()
             if time.monotonic() > until or any(gate.has_failed for gate in self._gates):
                 raise ExitgateError("a gate process could not start")
-
-    def _ensure_worker(self) -> None:
-        """A worker costs memory, so it starts with the first policy that has pages for it."""
-        wanted = self.settings.page_worker and not self.settings.store and self.policy.converts_pages
-        if wanted and len(self._children) == len(self._gates):
-            self._children.append(WorkerChild(self._worker_environment()))
-            self._children[-1].start()
-        for worker in self._children[len(self._gates) :]:
-            if worker.environment != (environment := self._worker_environment()):
-                worker.environment = environment  # One of its variables has become a secret.
-                worker.terminate()
-
-    def _worker_environment(self) -> dict[str, str]:
-        """A worker takes its options from variables."""
-        options = {name: value for name, value in os.environ.items() if name.startswith("EXITGATE_")}
-        for secret in self.policy.secrets:
-            options.pop(secret.rule.from_env or "", None)
-        state = str(self.settings.state.path)
-        own = {"EXITGATE_SUPERVISED": "1", "EXITGATE_STATE": state, "EXITGATE_STORE": ""}
-        return self._crew.environment | options | own
 
     def _hear_gates(self) -> None:
         lines = {gate.line.fileno(): gate for gate in self._gates if gate.line}
@@ -269,7 +249,7 @@ class Supervisor:
         reloads = self._rulebook.reloads
         if update.rulebook:
             self._hand_out(update.rulebook)
-            self._ensure_worker()
+            self._worker.follow(self.policy)
         if self._rulebook.reloads != reloads:
             self.on_reload(self.policy)
         for fault in update.faults:
@@ -295,7 +275,8 @@ class Supervisor:
         self._tell([best], message)
 
     def _drain(self) -> None:
-        self._listener.close()
+        for listener in self._crew.listeners:
+            listener.close()
         for gate in self._gates:
             gate.terminate()
         until = time.monotonic() + self.settings.drain_timeout + 2

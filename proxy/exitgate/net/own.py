@@ -14,8 +14,11 @@ REFRESH_SECONDS = 5
 
 class OwnAddresses:
     def __init__(self, listeners: Sequence[Endpoint]) -> None:
-        self._listeners = [(ipaddress.ip_address(host), port) for host, port in listeners]
         self._addresses: frozenset[Address] = frozenset()
+        self.listen_at(listeners)
+
+    def listen_at(self, listeners: Sequence[Endpoint]) -> None:
+        self._listeners = [(ipaddress.ip_address(host), port) for host, port in listeners]
         self._stale_at = 0.0
 
     def reach(self, address: Address, port: int) -> Reach:

@@ -1,5 +1,6 @@
 """How both stores bound the memory of redirect hops, whose URLs are a client's to choose."""
 
+import zlib
 from hashlib import blake2b
 
 MAX_HOPS = 50_000
@@ -8,6 +9,11 @@ MAX_HOPS = 50_000
 
 def hop_key(key: str) -> str:
     return blake2b(pack(key), digest_size=16).hexdigest()
+
+
+def slot_of(key: str) -> int:
+    """One of 65,536, for the hints that spare most requests a look-up."""
+    return zlib.crc32(pack(key)) & 0xFFFF
 
 
 def pack(text: str) -> bytes:

@@ -39,7 +39,11 @@ class Ledger(Protocol):
         """Keep a redirect hop for the request that will follow it."""
 
     async def recall(self, key: str) -> str | None:
-        """Return what `remember` kept, until it expires. Every request asks, so a miss is cheap."""
+        """Return what `remember` kept, until it expires."""
+
+    def may_recall(self, key: str) -> bool:
+        """A guess that never waits or fails. It can miss a hop that an earlier release, or just now another
+        replica, remembered."""
 
     async def spend(self, charges: Sequence[Charge]) -> Shortfall | None:
         """Apply all the charges, or none and say which one did not fit."""

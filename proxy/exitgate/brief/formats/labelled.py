@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from exitgate.brief.dom import Document, Element
+from exitgate.brief.dom import Document, Element, text_of
 from exitgate.brief.screen.markers import TAG_NAME
-from exitgate.brief.visible import text_of
 
 _FOR_MODEL = re.compile(
     r"(?:data-|x-)?((?:ai|llm|gpt|chatgpt|claude|assistant|instructions?)\b.*)", re.DOTALL

@@ -12,6 +12,7 @@ from exitgate.store.hops import MAX_HOPS, hop_key, pack, unpack
 from exitgate.store.leases import Leasing, Places
 from exitgate.store.ledger import EXPIRED_REVOCATIONS, Charge, Shortfall
 from exitgate.store.sqlite.database import Database, Job
+from exitgate.store.sqlite.hints import HopHints
 
 VERSION = 1
 SCHEMA = """
@@ -36,6 +37,7 @@ class SqliteLedger(Leasing):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._db = Database(path, VERSION, SCHEMA, PRAGMAS)
+        self._hints = HopHints(path.with_suffix(".hints1"))
         self._writes = 0
         self._purged = time.monotonic()
         self._purging: asyncio.Task[None] | None = None
@@ -43,6 +45,10 @@ class SqliteLedger(Leasing):
     async def remember(self, key: str, value: str, ttl: float) -> None:
         row = hop_key(key), time.time() + ttl, pack(value)
         await self._write(lambda db: db.execute("REPLACE INTO hops VALUES (?, ?, ?)", row))
+        self._hints.add(key, ttl)
+
+    def may_recall(self, key: str) -> bool:
+        return self._hints.may_hold(key)
 
     async def recall(self, key: str) -> str | None:
         sql = "SELECT value FROM hops WHERE key = ? AND expires > ?"
@@ -75,6 +81,7 @@ class SqliteLedger(Leasing):
         await super().close()
         if self._purging:
             await self._purging
+        self._hints.close()
         await self._db.close()
 
     async def _take(self, lease: str, limits: dict[str, int]) -> bool:

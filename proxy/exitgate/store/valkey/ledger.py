@@ -3,10 +3,11 @@
 import time
 from collections.abc import Sequence
 
-from exitgate.store.hops import MAX_HOPS, hop_key, pack, unpack
+from exitgate.store.hops import MAX_HOPS, hop_key, pack, slot_of, unpack
 from exitgate.store.leases import Leasing, Places
 from exitgate.store.ledger import EXPIRED_REVOCATIONS, Charge, Shortfall
 from exitgate.store.url import Server
+from exitgate.store.valkey.hints import HopHints
 from exitgate.store.valkey.link import Link, Script, milliseconds
 
 VERSION = 1
@@ -21,6 +22,13 @@ redis.call('SET', hop, value, 'PX', ttl)
 redis.call('ZADD', index, now() + ttl, hop)
 redis.call('ZREMRANGEBYSCORE', index, '-inf', now())
 if redis.call('ZCARD', index) > most then redis.call('DEL', redis.call('ZPOPMIN', index)[1]) end
+redis.pcall('PUBLISH', index, ARGV[4] .. ' ' .. ttl)
+""")
+
+LONGEST_HOP = Script("""
+local count = redis.call('ZCARD', KEYS[1])
+local last = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', '+inf', 'WITHSCORES', 'LIMIT', count - 1, 1)[2]
+return last and math.max(last - now(), 0) or 0
 """)
 
 # For each key, ARGV has the amount, the limit, the window and whether to drain.
@@ -86,9 +94,17 @@ class ValkeyLedger(Leasing):
     def __init__(self, server: Server) -> None:
         super().__init__()
         self._link = Link(server, PREFIX, VERSION)
+        self._hints = HopHints(self._link, HOPS, self._longest_hop)
 
     async def remember(self, key: str, value: str, ttl: float) -> None:
-        await self._link.run(REMEMBER, [_hop(key), HOPS], pack(value), milliseconds(ttl), MAX_HOPS)
+        self._hints.add(slot := slot_of(key), ttl)
+        await self._link.run(REMEMBER, [_hop(key), HOPS], pack(value), milliseconds(ttl), MAX_HOPS, slot)
+
+    def may_recall(self, key: str) -> bool:
+        return self._hints.may_hold(key)
+
+    async def _longest_hop(self) -> float:
+        return float(await self._link.run(LONGEST_HOP, [HOPS]) / 1000)
 
     async def recall(self, key: str) -> str | None:
         return unpack(await self._link.call("GET", _hop(key)))
@@ -117,6 +133,7 @@ class ValkeyLedger(Leasing):
 
     async def close(self) -> None:
         await super().close()
+        await self._hints.close()
         await self._link.close()
 
     async def _take(self, lease: str, limits: dict[str, int]) -> bool:

@@ -93,6 +93,10 @@ class Link:
     async def run(self, script: Script, keys: list[str], *arguments: Argument, size: int = 0) -> Any:
         return await self.call(script, len(keys), *keys, *arguments, size=size)
 
+    def subscriber(self) -> Any:
+        """A context manager for a connection of its own, whose failures are the caller's."""
+        return self._redis.pubsub()
+
     async def close(self) -> None:
         if probe := self._probes.pop(self, None):
             probe.cancel()

@@ -1,0 +1,1 @@
+"""The driver for stock mitmdump, mitmproxy and mitmweb. Start reading at `main.py`."""
