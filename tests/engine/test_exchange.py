@@ -1,15 +1,17 @@
 import contextlib
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import h2.errors
+import pytest
 from hyperframe.frame import GoAwayFrame
 
 from exitgate.verify.mocks.origin import Reply
 from tests.support import raw
 from tests.support.echo import websocket_echo
-from tests.support.gate import eventually, local
+from tests.support.gate import clean_environment, eventually, local
 from tests.support.h2_origin import H2Origin
 
 
@@ -47,6 +49,44 @@ def test_a_polite_goaway_loses_no_request(serve, authority):
         assert [client.request(path).data for path in ("/last", "/next")] == [b"ok", b"ok"]
         assert client.request("/refused", method="POST", body=b"again").data == b"again"
         assert origin.connections == 3
+
+
+@pytest.mark.parametrize("size", [1000, 100_000])
+def test_a_refused_stream_is_sent_again_by_the_gate_or_by_the_client(serve, authority, size):
+    def answer(session, stream, headers, body):
+        if len(origin.requests) > 1:
+            return session.reply(stream, [b"%d" % len(body)])
+        session.h2.reset_stream(stream, h2.errors.ErrorCodes.REFUSED_STREAM)
+        return session.flush()
+
+    with H2Origin(authority.server_context("ok.test"), answer) as origin:
+        gate = serve({"allow": [local("ok.test", origin)]})
+        assert post_with_curl(gate, origin, size) == b"%d" % size
+
+
+@pytest.mark.parametrize("size", [1000, 100_000])
+def test_an_origin_that_requires_http1_gets_it(serve, authority, size):
+    def answer(session, stream, headers, body):
+        context.set_alpn_protocols(["http/1.1"])
+        session.h2.reset_stream(stream, h2.errors.ErrorCodes.HTTP_1_1_REQUIRED)
+        session.flush()
+
+    def answer_http1(sock):
+        raw.read_until(sock, b"\r\n\r\n")
+        body = sock.makefile("rb").read(size)
+        sock.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\n%06d" % len(body))
+
+    context = authority.server_context("ok.test")
+    with H2Origin(context, answer, answer_http1) as origin:
+        gate = serve({"allow": [local("ok.test", origin)]})
+        assert int(post_with_curl(gate, origin, size)) == size
+
+
+def post_with_curl(gate, origin, size):
+    command = ["curl", "-fsS", "--http2", "--proxy", gate.url, "--cacert", gate.ca, "--data-binary", "@-"]
+    return subprocess.check_output(
+        [*command, origin.url("ok.test")], input=bytes(size), env=clean_environment()
+    )
 
 
 def test_a_request_on_a_connection_that_went_stale_is_retried_only_if_that_is_safe(serve, origin):

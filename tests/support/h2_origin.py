@@ -1,4 +1,4 @@
-"""An origin that speaks only HTTP/2, and honours flow control."""
+"""An origin that speaks HTTP/2, and honours flow control."""
 
 import contextlib
 import socket
@@ -13,9 +13,10 @@ import h2.exceptions
 class H2Origin:
     """`answer(session, stream, headers, body)` is called for each complete request."""
 
-    def __init__(self, context, answer=None):
+    def __init__(self, context, answer=None, answer_http1=None):
         context.set_alpn_protocols(["h2"])
         self.answer = answer or (lambda session, stream, *_: session.reply(stream, [b"ok"]))
+        self.answer_http1 = answer_http1
         self.requests = []
         self.connections = 0
         self._context = context
@@ -44,6 +45,9 @@ class H2Origin:
             contextlib.suppress(OSError, h2.exceptions.H2Error),
             self._context.wrap_socket(plain, server_side=True) as sock,
         ):
+            if self.answer_http1 and sock.selected_alpn_protocol() != "h2":
+                self.answer_http1(sock)
+                return
             session = Session(sock)
             while True:
                 while not session.complete:
