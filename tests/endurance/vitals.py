@@ -67,3 +67,8 @@ class Growth:
     @property
     def peak(self):
         return _status(self._pid, "VmHWM") * 1024 - self._before
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
