@@ -7,13 +7,16 @@ PYTEST := $(BIN)/pytest
 unexport PYTHONDONTWRITEBYTECODE  # Tests start hundreds of processes, and each would compile the source again.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: run test test-system test-deploy test-compose test-llm test-agents lint bench endure fuzz pin
+.PHONY: run test test-addon test-system test-deploy test-compose test-llm test-agents lint bench endure fuzz pin
 
 run: .venv/installed  ## Serve config/policy.yaml
 	$(BIN)/exitgate serve --policy config/policy.yaml
 
 test: .venv/installed-dev  ## Needs only Python, curl and git
 	$(PYTEST) -n auto -m "not system and not deploy and not manual"
+
+test-addon: .venv/installed-dev  ## The guards' tests again, against stock mitmdump with the addon
+	$(PYTEST) -n auto tests/addons --driver mitmdump -m "not serve_only"
 
 test-system: .venv/installed-dev  ## Real clients, namespaces, Chromium and Valkey; .ci/install gets them
 	$(PYTEST) -n auto -m "system and not deploy and not manual"
@@ -42,6 +45,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev  ## Exitgate beside Squid and mitmdump
 	$(BIN)/python -m benchmarks.proxies
+	$(BIN)/python -m benchmarks.fairness
 	$(BIN)/python -m benchmarks.scale
 
 endure: .venv/installed-dev  ## The fault tests, and a soak of SOAK_SECONDS

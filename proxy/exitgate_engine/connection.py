@@ -402,7 +402,8 @@ class Connection(asyncio.BufferedProtocol):
                 self.tls.unwrap()
             self._send_records()
         if not self.transport.is_closing() and not self.input_ended:
-            self.transport.write_eof()
+            with contextlib.suppress(OSError):  # The peer has reset it, which the loop will report.
+                self.transport.write_eof()
 
     def close(self) -> None:
         """Send what is queued, then discard input for a while.

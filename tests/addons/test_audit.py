@@ -16,7 +16,7 @@ from tests.support.gate import eventually, exitgate, local
 
 def test_a_request_is_logged_once_with_its_outcome_and_without_credentials(serve, tls_origin):
     tls_origin.routes["/a"] = Reply(b"seven b", 201)
-    gate = serve({"allow": [local("ok.test", tls_origin)]}, "--log-stdout")
+    gate = serve({"allow": [local("ok.test", tls_origin)]})
 
     with gate.client() as client:
         url = tls_origin.url("ok.test", "/a?api_key=hunter22&page=2")
@@ -44,9 +44,18 @@ def test_a_request_is_logged_once_with_its_outcome_and_without_credentials(serve
         json.loads(line)["id"]
         for line in exitgate("log", "--json", "--state", gate.state).stdout.splitlines()
     ] == [expected["id"]]
-    assert expected["id"] in gate.stdout
+    assert "hunter22" not in json.dumps(gate.log())
+
+
+@pytest.mark.serve_only
+def test_a_request_shows_on_stdout_and_in_the_metrics(serve, origin):
+    gate = serve({"allow": [local("ok.test", origin)]}, "--log-stdout")
+
+    response = gate.client().get(origin.url("ok.test", "/?api_key=hunter22"), auth=("a", "hunter22"))
+
+    assert eventually(lambda: gate.stdout.count(response.headers["X-Exitgate-Id"]) == 2)
     assert "hunter22" not in gate.stdout
-    assert 'decision="allow"' in gate.metrics()
+    assert 'exitgate_requests_total{code="NONE",decision="allow"} 1.0' in gate.metrics()
 
 
 def test_a_connect_shows_only_if_no_request_followed_it(serve, tls_origin, authority):
@@ -78,12 +87,14 @@ def test_nothing_leaves_while_the_log_cannot_be_written(serve, origin, names):
     before = resource.prlimit(process, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
     assert client.get(origin.url("ok.test")).json()["code"] == "AUDIT_UNAVAILABLE"
     assert (names.queries, origin.connections) == ([], 0)
-    assert eventually(lambda: httpx.get(f"{gate.admin}/readyz", trust_env=False).status_code == 503)
+    if gate.admin:
+        assert eventually(lambda: httpx.get(f"{gate.admin}/readyz", trust_env=False).status_code == 503)
 
     resource.prlimit(process, resource.RLIMIT_FSIZE, before)
     assert eventually(lambda: client.get(origin.url("ok.test")).text == "ok")
 
 
+@pytest.mark.serve_only
 def test_several_processes_keep_one_verifiable_log(serve, origin):
     gate = serve({"allow": [local("ok.test", origin)]}, "--workers", "2")
 

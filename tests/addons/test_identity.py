@@ -110,7 +110,7 @@ def test_revocation_and_expiry_end_open_connections(serve, tls_origin, authority
 # Python imports this at start-up, so that a real gate process has less patience.
 IMPATIENT = """
 import sys
-if "exitgate_engine" in sys.orig_argv:
+if "exitgate_engine" in sys.orig_argv or "-s" in sys.orig_argv:
     from exitgate_addons import identity
     identity.RIDE_OUT_SECONDS = 2
 """

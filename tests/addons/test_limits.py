@@ -109,7 +109,7 @@ def test_an_event_arrives_at_once_and_a_steady_stream_is_cut_only_by_the_total(s
     assert "for 1.5s" in gate.client().get(origin.url("ok.test", "/silent")).json()["message"]
 
 
-def test_heads_are_bounded_in_size_and_time(serve, tls_origin):
+def test_heads_are_bounded_in_size(serve, tls_origin):
     gate = serve({"allow": [local("ok.test", tls_origin)]})
     start = b"GET http://ok.test/ HTTP/1.1\r\nX: "
 
@@ -119,13 +119,17 @@ def test_heads_are_bounded_in_size_and_time(serve, tls_origin):
     assert client.request(headers=[("x", "a" * 35_000), ("y", "b" * 35_000)]).refusal == "HEADERS_TOO_LARGE"
     assert client.request(headers=[("x", "a" * 60_000)]).data == b"ok"
 
+
+@pytest.mark.serve_only
+def test_heads_are_bounded_in_time(serve, tls_origin):
     gate = serve({"allow": [local("ok.test", tls_origin)]}, "--header-timeout", "1s")
     silent, slow, no_hello = gate.connect(), gate.connect(), raw.connect(gate, "ok.test", tls_origin.port)
-    assert raw.send(slow, start).refusal == "TIMEOUT"
+    assert raw.send(slow, b"GET http://ok.test/ HTTP/1.1\r\nX: ").refusal == "TIMEOUT"
     assert raw.is_closed(silent)
     assert raw.is_closed(no_hello)
 
 
+@pytest.mark.serve_only
 def test_connections_are_bounded_for_each_client_and_in_all(serve, origin):
     gate = serve(
         {"allow": [local("ok.test", origin)]}, "--max-client-connections", "2", "--max-connections", "3"

@@ -84,7 +84,8 @@ def test_discovery_follows_a_rotation_at_once_and_rides_out_an_outage(serve, ori
     tls_origin.routes["/realm/keys"] = Reply(status=500)
 
     assert statuses(gate, origin, old_token, new_token) == [407, 200]
-    eventually(lambda: f'exitgate_issuer_up{{issuer="{issuer}"}} 0' in gate.metrics())
+    if gate.admin:
+        eventually(lambda: f'exitgate_issuer_up{{issuer="{issuer}"}} 0' in gate.metrics())
     assert statuses(gate, origin, new_token) == [200]
 
 

@@ -5,6 +5,8 @@ import socket
 import threading
 from urllib.parse import urlsplit
 
+import pytest
+
 from exitgate.verify.mocks.authority import Authority
 from exitgate.verify.mocks.origin import Origin
 from tests.support import raw
@@ -59,7 +61,7 @@ def test_requests_share_a_connection_and_a_lookup_and_each_is_vetted(serve, tls_
 
 def test_the_gates_own_listeners_cannot_be_excepted(serve):
     gate = serve({"allow": []})
-    ports = [gate.port, urlsplit(gate.admin).port]
+    ports = [gate.port, *([urlsplit(gate.admin).port] if gate.admin else [])]
     everything = {"ports": ports, "private_addresses": ["0.0.0.0/0", "::/0"]}
     gate.set_policy({"allow": [{"host": host, **everything} for host in ("ok.test", "127.0.0.1", "0.0.0.0")]})
 
@@ -105,6 +107,7 @@ def relay(source, sink):
         sink.shutdown(socket.SHUT_WR)
 
 
+@pytest.mark.serve_only
 def test_a_parent_proxy_is_given_the_vetted_address_and_never_the_name(serve, origin, tls_origin, decoy):
     def tunnel(seen):
         with socket.create_connection(("127.0.0.1", int(seen.path.rpartition(":")[2]))) as onward:

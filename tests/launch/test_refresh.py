@@ -107,6 +107,7 @@ def fetch(tmp_path, authority=None, **source):
         (b'{"access_token": "first-value", "expires_in": "90"}', 90),
         (b'{\n "token": "first-value",\n "expires_at": "2100-01-01T00:00:00Z"\n}', 4102444800 - time.time()),
     ],
+    ids=["line", "utf-16", "expires_in", "expires_at"],
 )
 def test_a_command_prints_a_line_or_a_token_with_its_expiry(tmp_path, output, lifetime):
     (tmp_path / "output").write_bytes(output)

@@ -78,6 +78,7 @@ class Gate:
     """
 
     driver = "serve"
+    admin = _copier = None
     expects_tracebacks = False
 
     def __init__(self, folder, policy, *arguments, env=None, state=None, driver=None):
@@ -112,9 +113,13 @@ class Gate:
                 command += ["--set", f"{ADDON_OPTIONS[option]}={value}"]
             elif option != "--workers":
                 command += [option, value]
+        environment |= {"PYTHONUNBUFFERED": "1"}
         with self._stderr.open("w") as output:
-            environment |= {"PYTHONUNBUFFERED": "1"}
-            self._start(command, "Exitgate enforces", stderr=output, stdout=output, env=environment)
+            # Through a pipe, since mitmproxy exits when a test keeps it from writing to files.
+            cat = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=output)
+        with cat.stdin as pipe:
+            self._start(command, "Exitgate enforces", stderr=pipe, stdout=pipe, env=environment)
+        self._copier = cat
         self.port = int(re.search(r"listening at \S+:(\d+)", self.stderr)[1])
         self.ca = confdir / "mitmproxy-ca-cert.pem"
 
@@ -139,6 +144,8 @@ class Gate:
             client.close()
         self.process.terminate()
         self.process.wait(30)
+        if self._copier:
+            self._copier.wait(30)
 
     def keep(self, client):
         """Close this client with the gate."""
@@ -175,8 +182,9 @@ class Gate:
 
     def variables(self, *arguments):
         """What `exitgate env` says."""
+        ca = () if self.driver == "serve" else ("--ca", self.ca)
         return json.loads(
-            exitgate("env", "--json", "--state", self.state, "--listen", self.port, *arguments).stdout
+            exitgate("env", "--json", "--state", self.state, "--listen", self.port, *ca, *arguments).stdout
         )
 
     def grant(self, *arguments):

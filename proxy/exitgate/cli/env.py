@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -17,6 +18,12 @@ def env(
     policy: options.PolicyOption = None,
     profile: options.ProfileOption = None,
     grant: options.GrantOption = None,
+    ca: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True, dir_okay=False, help="The CA to trust, if it is mitmproxy's and not the state's."
+        ),
+    ] = None,
     form: Annotated[
         Literal["shell", "dotenv", "json"], typer.Option("--format", help="How to print them.")
     ] = "shell",
@@ -26,7 +33,7 @@ def env(
     from exitgate.cli.asker import claims_of, client_for
     from exitgate.config.environment import client_variables
     from exitgate.config.git import git_variables
-    from exitgate.config.keys import initialise
+    from exitgate.config.keys import initialise, trust_files_for
     from exitgate.config.load import load_policy
 
     folder = options.state_at(state)
@@ -34,10 +41,11 @@ def env(
     initialise(folder)
     claims = claims_of(grant, folder)
     secrets = client_for(load_policy(policy), profile, claims).secrets if policy else ()
+    bundle, trust_store = trust_files_for(folder, ca) if ca else (folder.ca_bundle, folder.java_trust_store)
     variables = client_variables(
         proxy,
-        folder.ca_bundle,
-        trust_store=folder.java_trust_store,
+        bundle,
+        trust_store=trust_store,
         client=claims.client if claims else "agent",
         grant=grant,
         secrets=secrets,

@@ -168,11 +168,12 @@ def _greet(
 
     policy, state = supervisor.policy, supervisor.settings.state
     rules = sum(not allow.ask for profile in policy.profiles.values() for allow in profile.allow)
-    if observing := [name for name, profile in policy.profiles.items() if profile.observe]:
-        which = "" if len(observing) == len(policy.profiles) else f" for {', '.join(observing)}"
-        say(f"The policy is in observe mode{which}: what the allowlist misses is logged and let through.")
-    elif not rules and not policy.asks:
-        say("Nothing is allowed, so everything is refused. Give --policy FILE or --allow HOST.")
+    if policy.warning:
+        say(
+            policy.warning
+            if supervisor.settings.policy
+            else f"{policy.warning} Give --policy FILE or --allow HOST."
+        )
     if supervisor.made_ca:
         say(f"Made a certificate authority: {state.ca_cert}")
         say(f"  export HTTPS_PROXY={supervisor.url} SSL_CERT_FILE={shlex.quote(str(state.ca_bundle))}")

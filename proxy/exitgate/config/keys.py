@@ -1,6 +1,7 @@
 """Makes and reads the keys in the state folder."""
 
 import fcntl
+import hashlib
 import os
 import re
 import secrets
@@ -66,6 +67,17 @@ def _fill(state: State) -> bool:
         write_file(state.java_trust_store, trust.java_trust_store(bundle))
         write_file(state.ca_bundle, bundle)
     return new_ca
+
+
+def trust_files_for(state: State, ca: Path) -> tuple[Path, Path]:
+    """Write a bundle and a Java trust store for a CA that is not the state's, and return their paths."""
+    pem = ca.read_bytes()
+    if b"PRIVATE KEY" in pem or not trust.certificates_in(pem):
+        raise ExitgateError(f"{ca} must hold a certificate in PEM and no key, as mitmproxy-ca-cert.pem does")
+    bundle = state.path / f"bundle-{hashlib.sha256(pem).hexdigest()[:12]}.pem"
+    write_file(bundle, trust.bundle(pem))
+    write_file(bundle.with_suffix(".p12"), trust.java_trust_store(trust.bundle(pem)))
+    return bundle, bundle.with_suffix(".p12")
 
 
 def rotate_grant_key(state: State) -> None:

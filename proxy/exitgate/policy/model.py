@@ -152,6 +152,18 @@ class Policy:
             not top.auth and bool(top.profiles or top.include or top.identities)
         )
 
+    @property
+    def warning(self) -> str | None:
+        """What whoever starts a gate with this policy may not expect."""
+        if observing := [name for name, profile in self.profiles.items() if profile.observe]:
+            which = "" if len(observing) == len(self.profiles) else f" for {', '.join(observing)}"
+            return (
+                f"The policy is in observe mode{which}: what the allowlist misses is logged and let through."
+            )
+        if not any(profile.allow for profile in self.profiles.values()):
+            return "Nothing is allowed, so everything is refused."
+        return None
+
     @cached_property
     def asks(self) -> bool:
         """True if some request may come to wait for a person."""

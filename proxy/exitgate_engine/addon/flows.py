@@ -29,7 +29,7 @@ MAX_SHOWN_BYTES = 1 << 20
 async def serve(dispatcher: Dispatcher, client: connection.Client, stream: ClientStream) -> None:
     shown = _ShownStream(stream, client)
     try:
-        ordinary = stream.failure is None and stream.head.method != b"CONNECT"
+        ordinary = stream.failure is None and stream.head.method not in (b"CONNECT", b"PRI")
         if ordinary:
             await shown.let_addons_see_request()
     except BaseException:
@@ -144,7 +144,7 @@ class _ShownStream:
             await self._run(hooks.HttpRequestHook)
         if (after := _read_head(self.flow.request)) != before:
             method, scheme, authority, path, fields = after
-            framing = {b"content-length", b"transfer-encoding"}
+            framing = {b"connection", b"content-length", b"transfer-encoding"}  # These stay the client's.
             kept = [f for f in self.head.headers.fields if f[0].lower() in {*framing, b"proxy-authorization"}]
             headers = Headers(fields).without(framing).setting(*kept)
             self.head = RequestHead(

@@ -116,6 +116,8 @@ class _Running:
             asyncio.create_task(self._dispatcher.do_chores()),
             asyncio.create_task(memory.return_after_loads(lambda: self._server.load)),
         ]
+        if warning := self._gate.policy.warning:
+            logger.warning("%s", warning)
         logger.info("Exitgate enforces %s, and logs to %s.", settings.policy, settings.state.audit)
 
     def note_listeners(self) -> None:
