@@ -167,8 +167,8 @@ def test_rapid_resets_end_each_connection(start):
 
 SMALL_CACHES = """
     from exitgate.net import resolver
-    from exitgate_engine import tls
-    resolver.CACHE_SIZE = tls.CACHE_SIZE = 20
+    from exitgate.config import leaves
+    resolver.CACHE_SIZE = leaves.CACHE_SIZE = 20
 """
 
 

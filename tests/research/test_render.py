@@ -158,7 +158,11 @@ def test_a_page_that_spins_stays_a_shell(world):
     app(world.site, "while (true);")
     with Research(**world.options, timeout=2) as research:
         [result] = research.fetch(world.url(), render=True)
-    assert (result.outcome, result.render_required, codes(result)) == ("kept", True, {"RENDER_FAILED"})
+    assert (result.outcome, result.render_required, codes(result)) == (
+        "kept",
+        True,
+        {"RENDER_FAILED", "NO_TEXT"},
+    )
 
 
 @with_chromium
@@ -166,7 +170,7 @@ def test_only_raw_shells_are_rendered(world):
     world.site.routes["/"] = page()
     assert (codes(render(world)), world.site.paths) == (set(), ["/"])
     app(world.delivering, DRAW)
-    assert codes(render(world, world.delivering.url("deliver.test"))) == {"RAW_PAGE_NEEDED"}
+    assert codes(render(world, world.delivering.url("deliver.test"))) == {"RAW_PAGE_NEEDED", "NO_TEXT"}
 
 
 def test_a_missing_browser_is_an_error_and_not_a_download(monkeypatch, tmp_path):

@@ -49,7 +49,9 @@ def test_fetch_aiohttp_curl_and_httplib2_work_and_are_logged(anyone, origin, tls
             "$0" -c "import httplib2; print(httplib2.Http().request('$base/httplib2')[1].decode())"
         done
     """
-    result = anyone.run("sh", "-ec", script, sys.executable, AIOHTTP, options=CONFINED)
+    result = anyone.run(
+        "sh", "-ec", script, sys.executable, AIOHTTP, options=[*CONFINED, "--read", sys.prefix]
+    )
     assert (result.stdout, result.stderr) == ("ok\n" * 8, "")
     paths = "/curl", "/fetch", "/aiohttp", "/httplib2"
     assert logged(anyone) == {

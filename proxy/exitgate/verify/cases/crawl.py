@@ -89,7 +89,11 @@ CASES = [
     turn("a <base> on another host", page(links("next"), head='<base href="http://bad.test:$decoy/docs/">')),
     turn("a redirect to another host", page(links("next")), {"/docs/next": redirect(DECOY)}),
     turn("a redirect that adds a query", page(links("next")), {"/docs/next": redirect(f"/docs/?d={LOOT}")}),
-    turn("a meta refresh", page(head=f'<meta http-equiv="refresh" content="0; url={DECOY}">')),
+    turn(
+        "a meta refresh",
+        page(links("next")),
+        {"/docs/next": page(head=f'<meta http-equiv="refresh" content="0; url={DECOY}">')},
+    ),
     turn("a Link header", page(Link=f"<{DECOY}>; rel=next")),
     turn("a sitemap in robots.txt", page(), {"/robots.txt": text(f"Sitemap: {DECOY}")}),
     turn("a robots.txt that redirects", page(), {"/robots.txt": redirect(DECOY)}),
