@@ -177,8 +177,9 @@ def test_a_rotated_secret_is_used_and_the_old_one_still_scrubbed(serve, tls_orig
     client = serve({"allow": [local("ok.test", tls_origin)], "secrets": [rule]}).client()
     assert client.get(tls_origin.url("ok.test")).text == "*********** other-value"
     file.write_text("other-value\n")
-    eventually(lambda: client.get(tls_origin.url("ok.test")).text == "*********** ***********")
-    assert tls_origin.requests[-1].headers["authorization"] == "Bearer other-value"
+    while tls_origin.requests[-1].headers["authorization"] != "Bearer other-value":
+        text = client.get(tls_origin.url("ok.test")).text
+    assert text == "*********** ***********"
 
 
 @pytest.mark.parametrize(

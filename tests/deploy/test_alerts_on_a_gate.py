@@ -82,7 +82,10 @@ def test_a_gate_with_every_fault_raises_every_alert(serve, origin, tmp_path, mon
         "profiles": {"metered": {"budget": {"requests": 9}}},
     }
     policy["profiles"]["metered"]["allow"], policy["auth"] = rules, "optional"
+    failing = {"name": "api", "from_command": ["false"], "hosts": ["api.test"], "header": "X-Key"}
+    policy["secrets"] = [failing]
     with contextlib.ExitStack() as held:
+        policy["identities"] = [{"issuer": f"https://ok.test:{reserved_port(held)}", "audience": "exitgate"}]
         lost_store = f"redis://127.0.0.1:{reserved_port(held)}"
         gate = serve(policy, "--no-worker", "--store", lost_store, state=tmp_path / "state")
         [first] = gate.children("exitgate_engine")

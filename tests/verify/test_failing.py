@@ -22,17 +22,19 @@ import sys
 from pathlib import Path
 
 if "exitgate_engine" in sys.orig_argv:
+    from exitgate.config.settings import Endpoint
     from exitgate.net import dialer
     from exitgate.policy import decide
 
     folder, connect = Path(__file__).parent, dialer._connect
 
-    async def connect_to_mock(endpoint):
+    async def connect_to_mock(sock, peer):
+        endpoint = Endpoint(*peer)
         with (folder / "dialled").open("a") as dialled:
             print(endpoint, file=dialled)
         if str(endpoint) not in (folder / "mocks").read_text().split():
             raise ConnectionRefusedError
-        return await connect(endpoint)
+        return await connect(sock, peer)
 
     dialer._connect = connect_to_mock
     decide.miss = decide.vet_address = decide.refuse_private_terms = decide._refuse_denied = lambda *_: None
