@@ -48,17 +48,29 @@ def aside(work: Callable[[Callable[[], None]], None]) -> Iterator[Callable[[], b
         process.join()
 
 
-def quiet_request(gate: Gate, trust: ssl.SSLContext) -> float:
-    """Return the milliseconds of one request on a new connection, so that waiting to be accepted counts."""
-    time.sleep(0.01)
-    started = time.perf_counter()
-    with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", gate.port, context=trust)) as connection:
+class Quiet:
+    """Asks in turn on a connection that it keeps, and on a new one, which has to wait to be accepted."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._port, self._trust = gate.port, ssl.create_default_context(cafile=gate.ca)
+        self._kept = self._connection()
+        self.times: tuple[list[float], list[float]] = [], []
+
+    def ask(self) -> None:
+        with contextlib.closing(self._connection()) as new:
+            for connection, times in zip((self._kept, new), self.times, strict=True):
+                time.sleep(0.01)
+                started = time.perf_counter()
+                connection.request("GET", "/small")
+                response = connection.getresponse()
+                if response.status != 200 or not response.read():
+                    sys.exit(f"the quiet client got {response.status}")
+                times.append((time.perf_counter() - started) * 1000)
+
+    def _connection(self) -> http.client.HTTPSConnection:
+        connection = http.client.HTTPSConnection("127.0.0.1", self._port, context=self._trust)
         connection.set_tunnel(HOST, HTTPS)
-        connection.request("GET", "/small")
-        response = connection.getresponse()
-        if response.status != 200 or not response.read():
-            sys.exit(f"the quiet client got {response.status}")
-    return (time.perf_counter() - started) * 1000
+        return connection
 
 
 def beside(rig: Rig, origin: Origin, names: NameServer, load: Callable[[busy.Busy], None]) -> list[str]:
@@ -70,18 +82,21 @@ def beside(rig: Rig, origin: Origin, names: NameServer, load: Callable[[busy.Bus
     policy = busy.policy(origin, rig.folder, {"host": HOST, "private_addresses": LOOPBACK})
     options = ["--dns", names.endpoint, "--upstream-ca", rig.authority.cert]
     with Gate(rig.folder / load.__name__, policy, *options) as gate:
-        (process,), trust = gate.processes(), ssl.create_default_context(cafile=gate.ca)
-        idle = statistics.median(quiet_request(gate, trust) for _ in range(50))
-        before, growth, times = memory(process), Growth(process), []
+        (process,), quiet = gate.processes(), Quiet(gate)
+        for _ in range(40):
+            quiet.ask()
+        idle, quiet.times = map(statistics.median, quiet.times), ([], [])
+        before, growth = memory(process), Growth(process)
         with aside(keep_busy) as has_sent:
             while not has_sent():
-                times.append(quiet_request(gate, trust))
+                quiet.ask()
             until = time.monotonic() + SECONDS
             while time.monotonic() < until:
-                times.append(quiet_request(gate, trust))
-        time.sleep(3)
+                quiet.ask()
+        time.sleep(2)
         sizes = [f"{growth.peak / MB:.0f}", f"{(memory(process) - before) / MB:.0f}"]
-    return [f"{idle:.1f}", f"{max(times):.1f}", f"{max(times) / idle:.1f}", *sizes]
+    waits = zip(idle, map(max, quiet.times), strict=True)
+    return [*(f"{usual:.1f} → {slowest:.0f} ({slowest / usual:.0f}×)" for usual, slowest in waits), *sizes]
 
 
 def shared_pool(proxy: Running) -> list[str]:
@@ -108,8 +123,8 @@ def main() -> None:
         with aside(mocks):
             loads = [load for load in busy.LOADS if word in load.__name__]
             rows = {load.__name__.replace("_", " "): beside(rig, origin, names, load) for load in loads}
-        table("Beside", ["Idle, ms", "Slowest, ms", "Ratio", "Growth, MB", "Afterwards, MB"], rows)
-        if word in "hey":
+        table("Beside", ["Kept connection, ms", "New connection, ms", "Growth, MB", "Afterwards, MB"], rows)
+        if word in ("", "hey"):
             with rig.exitgate(tunnel=True) as gate, rig.squid(tunnel=True) as squid:
                 rows = {"Exitgate": shared_pool(gate), "Squid": shared_pool(squid)}
             table("Requests in each of ten rounds of hey", ["Fewest", "Median", "Most"], rows)

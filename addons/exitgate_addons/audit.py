@@ -20,7 +20,7 @@ from exitgate_addons.exchange import Exchange
 from exitgate_addons.gate import Gate
 from exitgate_addons.plan import Decision
 
-FLUSH_SECONDS = 0.005
+FLUSH_SECONDS = 0.01
 
 _METHODS = {name.encode(): name for name in HTTPMethod.__members__}
 

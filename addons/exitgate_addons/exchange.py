@@ -77,7 +77,7 @@ class Exchange:
 
     _waited = 0.0
     _clock_runs = True
-    _idle = _ends_at = _connect_by = math.inf
+    _connect_by = math.inf
 
     def __init__(self, stream: ClientStream) -> None:
         self.stream = stream
@@ -88,6 +88,7 @@ class Exchange:
         self.entry = Entry()
         self.up, self.down = Meter(Code.REQUEST_TOO_LARGE), Meter(Code.RESPONSE_TOO_LARGE)
         self.started = monotonic()
+        self._idle = self._ends_at = math.inf
         self.cleanups: list[Callable[[], object]] = []
         """Called when the exchange ends, however it does."""
         self._deadline = Deadline(self._time_out)

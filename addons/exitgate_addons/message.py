@@ -1,6 +1,7 @@
 """Requests and responses as the guards see them, whichever version of HTTP carried them."""
 
 from collections.abc import AsyncIterator, Sequence, Set
+from itertools import compress
 from typing import NamedTuple
 
 type Field = tuple[bytes, bytes]
@@ -15,9 +16,9 @@ class Headers:
 
     __slots__ = ("by_name", "fields")
 
-    def __init__(self, fields: Sequence[Field] = ()) -> None:
+    def __init__(self, fields: Sequence[Field] = (), by_name: dict[bytes, bytes] | None = None) -> None:
         self.fields = fields
-        self.by_name = {name.lower(): value for name, value in fields}
+        self.by_name = by_name or {name.lower(): value for name, value in fields}
         """A repeated field's values are joined by commas."""
         if len(self.by_name) < len(fields):
             values: dict[bytes, list[bytes]] = {}
@@ -47,9 +48,14 @@ class Headers:
         return [] if value is None else [item.strip(b" \t") for item in value.lower().split(b",")]
 
     def without(self, names: Set[bytes]) -> "Headers":
-        if self.by_name.keys().isdisjoint(names):
+        if not (present := self.by_name.keys() & names):
             return self
-        return Headers([field for field in self.fields if field[0].lower() not in names])
+        if len(self.by_name) < len(self.fields):
+            return Headers([field for field in self.fields if field[0].lower() not in names])
+        kept = self.by_name.copy()  # With no name repeated, its order is that of the fields.
+        for name in present:
+            del kept[name]
+        return Headers(list(compress(self.fields, map(kept.__contains__, self.by_name))), kept)
 
     def setting(self, *fields: Field) -> "Headers":
         """Return these headers with `fields` at the end, in place of any of the same names."""

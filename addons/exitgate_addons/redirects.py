@@ -9,6 +9,7 @@ from exitgate.audit.masking import mask
 from exitgate.brief.fence import plain_url
 from exitgate.policy import redirects
 from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.credentials import may_hold_credential
 from exitgate.policy.decide import Request, decide, vet_address
 from exitgate.policy.identity import Client
 from exitgate.policy.redirects import Hop, hop_key
@@ -53,7 +54,7 @@ class Redirects:
         return (
             self._gate.ledger.may_recall(hop_key(decision.client.name, target))
             or bool(ring and ring.about(target.host))
-            or any(starmap(redirects.credential_parts, decision.head.headers.fields))
+            or any(starmap(may_hold_credential, decision.head.headers.fields))
         )
 
     async def arrival(self, decision: Decision) -> Arrival | None:

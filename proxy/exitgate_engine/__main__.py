@@ -26,6 +26,8 @@ def import_only_http2() -> None:
         # The HTTP/2 layer takes its events from the package.
         events = vars(import_module(f"{http}._events"))
         vars(sys.modules[http]).update({name: value for name, value in events.items() if name[0].isupper()})
+        # It checks the type of every field of every message, which is a tenth of an HTTP/2 request's cost.
+        vars(import_module("mitmproxy.http"))["MessageData"].__post_init__ = lambda _: None
 
 
 async def serve(supervisor: Connection, listeners: list[socket.socket]) -> None:

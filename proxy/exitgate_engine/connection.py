@@ -49,26 +49,24 @@ class Connection(asyncio.BufferedProtocol):
 
     transport: asyncio.Transport
     share: Share
-    on_lost: Callable[[], None] | None = None
-    tls: ssl.SSLObject | None = None
-    congested = closing = lost = input_ended = False
-    closed = was_reset = False
-    """How it was ended from this side."""
-    linger: float = LINGER_SECONDS
-
-    _receiver: Receiver | None = None
-    _gone: asyncio.Event | None = None
-    _encrypted = _unread = b""
-    _undecrypted = _deferred = _flush_due = False
-    _end_reported = False
-    _held = _held_by_receiver = _output_size = 0
 
     def __init__(self, opened: Callable[["Connection"], None]) -> None:
         """`opened` must set `share`."""
+        self.on_lost: Callable[[], None] | None = None
+        self.tls: ssl.SSLObject | None = None
         self.deadline = Deadline(self._overdue)
+        self.linger: float = LINGER_SECONDS
+        self.congested = self.closing = self.lost = self.input_ended = False
+        self.closed = self.was_reset = False
+        """How it was ended from this side."""
         self._opened = opened
+        self._receiver: Receiver | None = None
+        self._gone: asyncio.Event | None = None
         self._arrival = Waiter()
         self._pauses: set[str] = set()
+        self._encrypted = self._unread = b""
+        self._undecrypted = self._deferred = self._end_reported = False
+        self._held = self._held_by_receiver = self._output_size = 0
         self._output: list[bytes] = []
 
     @property
@@ -127,8 +125,7 @@ class Connection(asyncio.BufferedProtocol):
         del self._opened
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        share = self.share
-        return _LEAST_INPUT if share.must_wait or share.window == LEAST_WINDOW else _INPUT
+        return _LEAST_INPUT if self.share.window == LEAST_WINDOW else _INPUT
 
     def buffer_updated(self, nbytes: int) -> None:
         self.add_input(_INPUT[:nbytes])
@@ -362,8 +359,7 @@ class Connection(asyncio.BufferedProtocol):
         self._output_size += len(data)
         if self._output_size >= LEAST_WINDOW:
             self.flush()
-        elif not self._flush_due:
-            self._flush_due = True
+        elif len(self._output) == 1:
             if not _unflushed:
                 asyncio.get_running_loop().call_soon(_flush_all)
             _unflushed.append(self)
@@ -435,9 +431,7 @@ _unflushed: list[Connection] = []
 
 def _flush_all() -> None:
     while _unflushed:
-        connection = _unflushed.pop()
-        connection._flush_due = False
-        connection.flush()
+        _unflushed.pop().flush()
 
 
 def reset_on_close(sock: socket.socket) -> None:

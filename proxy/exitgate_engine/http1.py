@@ -23,8 +23,10 @@ _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _EMPTY_LINES = re.compile(rb"[\r\n]+")
 _START_OF_REQUEST = re.compile(rb"[A-Za-z-]*(?: |\Z)")
 _ABSOLUTE_FORM = re.compile(rb"([A-Za-z][A-Za-z0-9+.-]*)://([^/?#]*)/?(.*)", re.DOTALL)
-_STATUS_LINE = re.compile(rb"(HTTP/[0-9]\.[0-9])[ \t]+([0-9]{3})(?:[ \t]+(.*))?", re.DOTALL)
+_STATUS_LINE = re.compile(rb"(HTTP/[0-9]\.[0-9])[ \t]+([0-9]{3})(?:[ \t]+(.*))?$", re.MULTILINE)
+_FIELD = re.compile(rb"\n([^:\n]*+):[ \t]*+(.*[^ \t\n]|)")
 _FOLD = re.compile(rb"\n[ \t]+")
+_NO_CODING = {b"identity", b""}
 _CHUNKED_HEAD = b"POST / HTTP/1.1\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
@@ -139,12 +141,11 @@ class _ChunkOutput:
 
 def read_request(head: bytes) -> tuple[RequestHead, int | None]:
     """Return the head and its body's size, which is None for chunks and -1 if the head leaves it in doubt."""
-    line, *lines = head.split(b"\n", MAX_HEADERS + 1)
-    if len(lines) > MAX_HEADERS:
+    if head.count(b"\n") > MAX_HEADERS:
         raise framing.head_too_large()
     try:
-        method, target, version = line.split()
-        headers = Headers(_fields(lines))
+        method, target, version = head.partition(b"\n")[0].split()
+        headers = Headers(_fields(head))
     except ValueError:
         raise Refusal(Code.MALFORMED_REQUEST, "The request's head is not valid HTTP.") from None
     if version not in (HTTP_1_1, HTTP_1_0) and method != b"PRI":
@@ -172,11 +173,9 @@ class ResponseHead(NamedTuple):
 
 def read_response(head: bytes, method: bytes) -> ResponseHead:
     """Accepts folded lines and space before a colon, which sections 5.1 and 5.2 let a proxy repair."""
-    if b"\n " in head or b"\n\t" in head:
-        head = _FOLD.sub(b" ", head)
-    line, *lines = head.split(b"\n")
+    head = _FOLD.sub(b" ", head)
     try:
-        match, fields = _STATUS_LINE.fullmatch(line), _fields(lines)
+        match, fields = _STATUS_LINE.match(head), _fields(head)
     except ValueError:
         raise framing.ambiguous("a header line without a colon") from None
     if not match:
@@ -196,10 +195,7 @@ def read_response(head: bytes, method: bytes) -> ResponseHead:
 
 def _response_body(version: bytes, headers: Headers) -> BodyReader | None:
     length = framing.response_length(headers)
-    if codings := b"transfer-encoding" in headers.by_name and set(headers.tokens(b"transfer-encoding")) - {
-        b"identity",
-        b"",
-    }:
+    if codings := set(headers.tokens(b"transfer-encoding")) - _NO_CODING:
         if codings != {b"chunked"}:
             raise framing.ambiguous("a Transfer-Encoding other than chunked")
         if length is not None:
@@ -210,12 +206,16 @@ def _response_body(version: bytes, headers: Headers) -> BodyReader | None:
     return BodyReader() if length is None else Sized(length) if length else None
 
 
-def _fields(lines: list[bytes]) -> list[Field]:
-    """Raises ValueError for a line without a colon."""
-    return [(name, value.strip(b" \t")) for name, value in [line.split(b":", 1) for line in lines]]
+def _fields(head: bytes) -> list[Field]:
+    fields = _FIELD.findall(head)
+    if len(fields) < head.count(b"\n"):
+        raise ValueError("a line has no colon")
+    return fields
 
 
 def keeps_alive(version: bytes, headers: Headers) -> bool:
+    if headers.by_name.get(b"connection") == b"keep-alive":
+        return True
     options = headers.tokens(b"connection")
     return b"close" not in options and (version == HTTP_1_1 or b"keep-alive" in options)
 

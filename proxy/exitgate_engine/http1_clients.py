@@ -104,7 +104,8 @@ class Http1Client:
         if head.has_body:
             self.body = http1.Chunked() if size is None else http1.Sized(size)
             self._read_body(self.body, self.input.take_all())
-        self.report_held()
+        if self.input or head.has_body:
+            self.report_held()
         self.session.serve(stream)
 
     def give_up(self, refusal: Refusal) -> None:
@@ -163,9 +164,6 @@ def _misframed() -> Refusal:
 
 
 class Http1ClientStream(Stream):
-    upgraded = False
-    _chunked = _last = _ended = _handed_over = False
-
     def __init__(self, client: Http1Client, head: RequestHead, failure: Refusal | None) -> None:
         super().__init__()
         session = client.session
@@ -174,6 +172,7 @@ class Http1ClientStream(Stream):
         self.complete = not head.has_body
         self._client, self._connection = client, client.connection
         self._started = monotonic()
+        self.upgraded = self._chunked = self._last = self._ended = self._handed_over = False
         self._counted = head.method != b"CONNECT" and session.requests.enter()
         self.failure = failure or (
             None if self._counted or head.method == b"CONNECT" else too_many_requests()
@@ -248,14 +247,13 @@ class Http1ClientStream(Stream):
         self.respond(response, request_id)
 
     def write(self, data: bytes) -> bool:
-        self._connection.send(http1.write_chunk(data) if self._chunked else data)
+        self._connection.write(http1.write_chunk(data) if self._chunked else data)
         return not self._connection.congested
 
     def end(self, trailers: Headers | None = None) -> None:
         self._ended = True
         if self._chunked:
             self._connection.write(http1.LAST_CHUNK)
-        self._connection.flush()
 
     def abort(self) -> None:
         self._connection.flush()

@@ -73,7 +73,8 @@ class Http1Origin:
             raise OriginFailed("The origin's response has chunks that are not valid.") from None
         if not head.keeps_alive or (body.rest if body else data):
             self.finished = True
-        self.connection.holds(stream.buffered)
+        if not stream.complete:  # Otherwise no more will come, and it is about to be taken.
+            self.connection.holds(stream.buffered)
 
     def release(self, whole: bool) -> None:
         stream, self._stream, self._used = self._stream, None, True
@@ -111,7 +112,8 @@ class Http1Origin:
 class Http1OriginStream(Stream):
     head: http1.ResponseHead | None = None
     method = b""
-    _chunked = _unfinished = False
+    _chunked = False
+    _unfinished = False
 
     def __init__(self, origin: Http1Origin) -> None:
         super().__init__()
@@ -129,8 +131,8 @@ class Http1OriginStream(Stream):
         self.method, self._unfinished = head.method, head.has_body
         self._chunked = head.has_body and b"content-length" not in head.headers.by_name
         extra = b"Transfer-Encoding: chunked\r\n" if self._chunked else b""
-        data = http1.write_head(b"%b %b HTTP/1.1" % (head.method, head.path), head.headers, extra)
-        (self._connection.write if head.has_body else self._connection.send)(data)
+        line = b"%b %b HTTP/1.1" % (head.method, head.path)
+        self._connection.write(http1.write_head(line, head.headers, extra))
 
     async def response(self) -> tuple[int, bytes, Headers, bool]:
         while (head := self.head) is None:
@@ -140,7 +142,7 @@ class Http1OriginStream(Stream):
         return head.status, head.reason, head.headers, head.body is not None
 
     def write(self, data: bytes) -> bool:
-        self._connection.send(http1.write_chunk(data) if self._chunked else data)
+        self._connection.write(http1.write_chunk(data) if self._chunked else data)
         return not self._connection.congested
 
     def end(self, trailers: Headers | None = None) -> None:
@@ -151,7 +153,6 @@ class Http1OriginStream(Stream):
             self.deliver(b"", complete=True)  # We hung up, so the origin has not failed.
         elif self._chunked:
             self._connection.write(http1.LAST_CHUNK)
-        self._connection.flush()
 
     def release(self) -> None:
         self._origin.release(whole=not self.method or (self.complete and not self._unfinished))

@@ -9,14 +9,13 @@ from exitgate_addons.timing import Waiter
 class Stream:
     """Holds what has arrived until the pipeline reads it."""
 
-    failure: Exception | None = None
-    on_failure: Callable[[Exception], None] | None = None
-    trailers: Headers | None = None
-    complete = False
-    """All of the peer's message has arrived."""
-    buffered = 0
-
     def __init__(self) -> None:
+        self.failure: Exception | None = None
+        self.on_failure: Callable[[Exception], None] | None = None
+        self.trailers: Headers | None = None
+        self.complete = False
+        """All of the peer's message has arrived."""
+        self.buffered = 0
         self._chunks: list[bytes] = []
         self.readable, self.writable = Waiter(), Waiter()
 

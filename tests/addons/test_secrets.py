@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from exitgate.verify.mocks.origin import Origin, Reply
-from tests.support.gate import clean_environment, eventually, exitgate, local
+from tests.support.gate import clean_environment, exitgate, local
 from tests.support.packages import GIT_VARIABLES, Repository
 from tests.support.shared_gate import everything_in, shared_gate
 

@@ -3,6 +3,7 @@
 import ipaddress
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 
 import ifaddr
 
@@ -15,6 +16,7 @@ REFRESH_SECONDS = 5
 class OwnAddresses:
     def __init__(self, listeners: Sequence[Endpoint]) -> None:
         self._addresses: frozenset[Address] = frozenset()
+        self._reach = lru_cache(maxsize=1024)(self._work_out)
         self.listen_at(listeners)
 
     def listen_at(self, listeners: Sequence[Endpoint]) -> None:
@@ -25,6 +27,9 @@ class OwnAddresses:
         """The proxy and admin listeners are forbidden. Other ports on this machine are private."""
         if time.monotonic() >= self._stale_at:
             self._refresh()
+        return self._reach(address, port)
+
+    def _work_out(self, address: Address, port: int) -> Reach:
         forms = aliases(address)
         if self._addresses.isdisjoint(forms) and not any(form.is_loopback for form in forms):
             return Reach.PUBLIC
@@ -38,3 +43,4 @@ class OwnAddresses:
         addresses = {ipaddress.ip_address(ip if isinstance(ip, str) else ip[0]) for ip in found}
         self._addresses = frozenset(addresses.union(bound for bound, _ in self._listeners))
         self._stale_at = time.monotonic() + REFRESH_SECONDS
+        self._reach.cache_clear()

@@ -15,6 +15,7 @@ _HEADER = re.compile(
 )
 # Wider, for where a false alarm costs little: a header that is left out of a redirected request.
 _SUGGESTIVE = re.compile(rb"auth|token|secret|passw|credential|signature|session|cookie|api-?key|-key$")
+_EVERYDAY = frozenset(b"accept accept-encoding content-length content-type host user-agent".split())
 _PARAMETER = re.compile(
     rb"api-?key|client-secret|password|(?:access|subscription)-?key|(?:access|api|auth|job|oauth|private)-?token"
 )
@@ -35,6 +36,8 @@ def is_credential_header(name: bytes, value: bytes) -> bool:
 
 
 def may_hold_credential(name: bytes, value: bytes) -> bool:
+    if name.lower() in _EVERYDAY:
+        return False
     return bool(_SUGGESTIVE.search(plain_name(name))) or is_credential_header(name, value)
 
 

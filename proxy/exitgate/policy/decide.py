@@ -239,8 +239,10 @@ def _beyond_grant(space: HostIndex[Scope], request: Request) -> str:
 
 
 def _path_fits(rule: Scope, target: Target) -> bool:
-    if any(prefix.admits(read_path(target.path)) for prefix in rule.paths or ()):
-        return True
+    path = read_path(target.path)
+    for prefix in rule.paths or ():
+        if prefix.admits(path):
+            return True
     if not (isinstance(rule, Permit) and rule.git):
         return False
     return any(prefix.admits(read_path(_other_spelling(target).path)) for prefix in rule.paths or ())
@@ -392,8 +394,9 @@ def vet_address(
     kinds = (reach(address), own(address, target.port) if own else Reach.PUBLIC)
     if kinds[0] is kinds[1] is Reach.PUBLIC:
         return
-    excepted = any(form in network for network in allow.rule.private_addresses for form in aliases(address))
-    if Reach.FORBIDDEN in kinds or not excepted:
+    if Reach.FORBIDDEN in kinds or not any(
+        form in network for network in allow.rule.private_addresses for form in aliases(address)
+    ):
         mine = kinds[0] is Reach.PUBLIC or kinds[1] is Reach.FORBIDDEN
         raise Refusal(
             Code.BLOCKED_ADDRESS,

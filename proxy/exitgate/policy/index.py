@@ -15,6 +15,7 @@ class HostIndex[T]:
     def __init__(self, items: Iterable[tuple[HostPattern, T]]) -> None:
         self._items: list[T] = []
         self._filed: dict[_Key, list[tuple[int, T]]] = {}
+        self._latest: tuple[str | None, list[T]] = None, []
         self._host_bits: dict[int, set[int]] = {4: set(), 6: set()}
         for position, (pattern, item) in enumerate(items):
             key: _Key = pattern.text
@@ -35,6 +36,12 @@ class HostIndex[T]:
         """Return the items for `host`. `*` is about every name, and about no address literal."""
         if not self._items:
             return []
+        name, found = self._latest  # One request asks several times, and most hosts are asked for again.
+        if name != host.name:
+            name, found = self._latest = host.name, self._find(host)
+        return found.copy()
+
+    def _find(self, host: Host) -> list[T]:
         if host.address is not None:
             return self.containing(host.address)
         keys, rest = [host.name, "*"], host.name
@@ -43,6 +50,8 @@ class HostIndex[T]:
         return self._collect(keys)
 
     def containing(self, address: Address) -> list[T]:
+        if not self._items:
+            return []
         version = address.version
         return self._collect([(version, bits, int(address) >> bits) for bits in self._host_bits[version]])
 

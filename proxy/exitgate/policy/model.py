@@ -145,7 +145,7 @@ class Policy:
         }
         return replace(self, profiles=self.profiles | filled, held=held)
 
-    @property
+    @cached_property
     def auth_required(self) -> bool:
         top = self.document
         return top.auth == "required" or (

@@ -27,13 +27,15 @@ class Readings:
 
     sent: Segments
     resolved: frozenset[Segments]
+    plain: bool = False
+    """It has only the one reading."""
 
 
 @lru_cache(maxsize=64)
 def read_path(path: str) -> Readings:
     if not _AMBIGUOUS.search(path):
         segments = _split(path)
-        return Readings(segments, frozenset([segments]))
+        return Readings(segments, frozenset([segments]), plain=True)
     sent = _ESCAPE.sub(lambda escape: escape[0].upper(), path)
     texts = {sent, sent.replace("%2E", ".")}
     for _ in range(MAX_DECODINGS):
@@ -71,6 +73,8 @@ class PathPrefix:
 
     def admits(self, path: Readings) -> bool:
         """True if the path is below this prefix however it is read."""
+        if path.plain and self.readings.plain:
+            return _starts(path.sent, self.readings.sent)
         return _starts(path.sent, self.readings.sent) and all(
             any(_starts(reading, prefix) for prefix in self.readings.resolved) for reading in path.resolved
         )
@@ -85,6 +89,8 @@ class PathPrefix:
 
 
 def _starts(segments: Segments, prefix: Segments) -> bool:
+    if "*" not in prefix:
+        return segments[: len(prefix)] == prefix
     return len(segments) >= len(prefix) and all(
         wanted == found or (wanted == "*" and found) for wanted, found in zip(prefix, segments, strict=False)
     )

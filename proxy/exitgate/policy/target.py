@@ -1,6 +1,7 @@
 """A request's destination, parsed once. Every later step uses this value and never the client's text."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple, Self
 from urllib.parse import quote
 
@@ -46,15 +47,20 @@ class Target(NamedTuple):
 
     @property
     def authority(self) -> str:
-        return str(self.host) if self.port == DEFAULT_PORTS[self.scheme] else f"{self.host}:{self.port}"
+        return self.origin.partition("://")[2]
 
     @property
     def origin(self) -> str:
-        return f"{self.scheme}://{self.authority}"
+        return _origin(self.scheme, self.host.name, self.port)
 
     @property
     def url(self) -> str:
         return self.origin + self.resource
+
+
+@lru_cache(maxsize=1024)
+def _origin(scheme: str, name: str, port: int) -> str:
+    return f"{scheme}://{Host(name)}" + ("" if port == DEFAULT_PORTS[scheme] else f":{port}")
 
 
 def parse_authority(text: str) -> tuple[Host, int | None]:
