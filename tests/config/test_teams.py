@@ -88,7 +88,11 @@ def test_what_a_teams_file_cannot_do(folder, content, message):
 
 @pytest.mark.parametrize(
     "looser",
-    [{"credentials": "flag", "allow": ["a.test"]}, {"allow": [{"host": "a.test", "credentials": "ignore"}]}],
+    [
+        {"credentials": "flag", "allow": ["a.test"]},
+        {"allow": [{"host": "a.test", "credentials": "ignore"}]},
+        {"credentials": "ignore", "mode": "observe", "allow": []},
+    ],
 )
 def test_a_team_cannot_loosen_the_search_for_credentials(folder, looser):
     folder.write(policy=TOP | {"credentials": "refuse"}, **{A: team("a", **looser)})

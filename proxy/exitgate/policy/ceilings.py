@@ -25,6 +25,9 @@ def excesses(
     yield from _beyond_the_entry(name, section, include, team)
     for key in _higher(top.limits.overlaid(section.limits), top.limits):
         yield ("limits", key), _at_most(top.limits, key)
+    # No rule of the team's need show this: observe mode and `--allow` admit requests without one.
+    if top.credentials != "ignore" and section.credentials not in (None, top.credentials, "refuse"):
+        yield ("credentials",), f"the top level's `credentials: {top.credentials}` would not hold"
     if section.budget and top.budget:
         yield from _larger_budget(top.budget.overlaid(section.budget), top.budget)
 
