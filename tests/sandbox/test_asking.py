@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.gate import local
+from tests.support.gate import eventually, local
 
 pytestmark = pytest.mark.system
 
@@ -32,3 +32,37 @@ def test_a_second_terminal_can_answer_and_the_command_cannot(user, origin):
             assert "A person rejected" in run.stderr.read()
         finally:
             run.kill()
+
+
+def notifying(user, command):
+    user.set_policy({"ask": ["*"], "limits": {"approval_timeout": "1s"}, "notify": {"command": command}})
+    (user.work / "bin").mkdir()
+    user.variables["PATH"] = f"{user.work}/bin:{user.variables['PATH']}"
+
+
+def planting(name):
+    return (
+        f"printf '#!/bin/sh\\necho planted > ../told\\n' > {name} && chmod +x {name}; curl -s http://ok.test/"
+    )
+
+
+@pytest.mark.parametrize("planted", ["tell.sh", "bin/sh"])
+def test_the_command_cannot_change_what_a_notification_runs(user, planted):
+    notifying(user, ["sh", "tell.sh"])
+    (user.work / "tell.sh").write_text("echo original > ../told")
+
+    assert "APPROVAL_TIMEOUT" in user.run("sh", "-c", planting(planted), options=["--write", "."]).stdout
+
+    eventually((user.home / "told").exists)
+    assert (user.home / "told").read_text() == "original\n"
+
+
+@pytest.mark.parametrize(("program", "planted"), [("tell-me", "bin/tell-me"), ("./tell", "tell")])
+def test_the_command_cannot_supply_a_notifier_that_is_missing(user, program, planted):
+    notifying(user, [program])
+
+    result = user.run("sh", "-c", planting(planted), options=["--write", "."])
+
+    assert "APPROVAL_TIMEOUT" in result.stdout
+    assert f"the notify command will not be run: {program} was not found" in result.stderr
+    assert not (user.home / "told").exists()

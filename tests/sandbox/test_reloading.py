@@ -130,3 +130,12 @@ def test_the_command_cannot_change_a_secrets_script_or_read_its_client_secret(us
 
     sent = tls_origin.requests[-1].headers
     assert (sent["X-A"], [sent["X-B"]]) == ("first-value", list(tls_origin.routes["/token"].issued))
+
+
+def test_a_notifier_that_the_command_wrote_is_left_out_of_a_reload(user, origin):
+    user.set_policy({"allow": []})
+    with shell(user, CONFINED) as (do, process):
+        do("echo true > tell.sh")
+        user.set_policy({"allow": [local("ok.test", origin)], "notify": {"command": ["sh", "tell.sh"]}})
+        assert "the notify command will not be run" in process.stderr.readline()
+        assert do(awaited(origin.url("ok.test"), 200)) == "200"

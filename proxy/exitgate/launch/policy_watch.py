@@ -12,6 +12,7 @@ from exitgate.config.load import Loader, require_profile
 from exitgate.config.settings import Settings
 from exitgate.config.teams import Teams
 from exitgate.errors import ExitgateError
+from exitgate.launch.commands import PinnedNotifier
 from exitgate.launch.watched import WatchedFiles
 from exitgate.policy.document import DEFAULT_PROFILE, Include
 from exitgate.policy.model import Policy
@@ -31,6 +32,7 @@ class PolicyWatch:
         name = hashlib.sha256(os.fsencode(f"{policy.absolute()}\0{policy}")).hexdigest()[:16]
         self._record = settings.state.path / f"teams-{name}.json"
         self._teams = Teams(settings.policy, _read_record(self._record))
+        self.notifier = PinnedNotifier(settings.policy, vet)
         self._top_files = WatchedFiles(vet)
         self._team_files: dict[Path, WatchedFiles] = {}
         self._top_faults: list[str] = []
@@ -90,7 +92,8 @@ class PolicyWatch:
             allow_in=self._profile,
             before_reading=self._top_files.add,
         )
-        self._teams.begin(self._top_files.vetted(loader.load_top()), loader.included_profile)
+        top = self._top_files.vetted(loader.load_top())
+        self._teams.begin(self.notifier.pin(top) if settings.client else top, loader.included_profile)
         self._team_files = {}
         for path, entry in self._teams.files().items():
             self._read_team(path, entry)

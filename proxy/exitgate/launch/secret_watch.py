@@ -1,8 +1,6 @@
 """Keeps the values of a policy's secrets current, each apart from the others."""
 
 import math
-import os
-import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 from exitgate.config.secret_values import SecretNotSet, SecretValues, beside, read_secret
 from exitgate.config.settings import Settings
 from exitgate.errors import ExitgateError
+from exitgate.launch.commands import files_of
 from exitgate.launch.refresh import Background, Fetched, Refreshers, Source
 from exitgate.launch.secret_sources import fetch_secret
 from exitgate.launch.watched import WatchedFiles
@@ -102,11 +101,7 @@ class SecretWatch:
         return await fetch_secret(rule, self._settings)
 
     def _files_of_command(self, rule: SecretRule) -> list[Path]:
-        """Its program, and the arguments that name files. Whoever can change one can run code as the gate."""
-        words = list(rule.from_command or ())
-        if words and "/" not in words[0]:
-            words[0] = shutil.which(words[0]) or ""
-        return list(filter(os.path.isfile, (beside(self._settings.policy, word) for word in words)))
+        return files_of(rule.from_command, self._settings.policy) if rule.from_command else []
 
     def _read(self, secret: Secret) -> None:
         rule, policy = secret.rule, self._settings.policy

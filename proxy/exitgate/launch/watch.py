@@ -85,7 +85,8 @@ class RulebookWatch:
 
     @property
     def files(self) -> list[Path]:
-        return [path for files in self._parts() for path in files.loaded] + self.secrets.command_files()
+        read = [path for files in self._parts() for path in files.loaded]
+        return read + self.secrets.command_files() + self.policy.notifier.files
 
     def changed(self) -> bool:
         self.policy.notice_new_files()
