@@ -28,6 +28,7 @@ _MAX_MARKS = 6
 _MAX_LABEL = 80
 _SLOT = re.compile(r'<slot\b(?:[^<>]*? name="([^"]*)")?')
 _SOURCE_LINE_BREAK = re.compile(r"\n[ \t\n]*")
+_SCRIPT = re.compile(r"[-−+]?(?:\d[\d.,]{0,5}|[^\W\d_](?:[-−+]\d)?)")
 _PERMALINKS = frozenset({*"¶#§🔗⚓", "⚓\ufe0e"})
 _EFFECTS = {
     **dict.fromkeys(("s", "del", "strike"), Effect.STRUCK),
@@ -214,6 +215,8 @@ class _Viewer:
             if style.visible and element.end > element.index + 1:
                 self._note_picture_link(element)
         effect = _EFFECTS.get(tag) or _ALIGNMENTS.get(style.values.get("vertical-align", ""))
+        if style.lift and not effect and self._is_script(element):
+            effect = Effect.RAISED if style.lift > 0 else Effect.LOWERED
         if "line-through" in style.values.get("text-decoration-line", ""):
             effect = Effect.STRUCK
         struck_twice = effect is Effect.STRUCK and any(mark.effect is effect for mark in marks)
@@ -222,6 +225,11 @@ class _Viewer:
         frame.context = _Context(link, code or tag in CODE, marks, listing)
         if listing is None and listings.is_listing(element, style):
             self._start_listing(frame, outer)
+
+    def _is_script(self, element: Element) -> bool:
+        """Badges are small and lifted too, but they are words, or stand apart from the text."""
+        base = self._spans[-1].text[-1:] if self._spans else ""
+        return (base.isalnum() or base == ")") and bool(_SCRIPT.fullmatch(element.own_text()))
 
     def _note_picture_link(self, link: Element) -> None:
         inside = self._document.elements[link.index : min(link.end, link.index + 8)]
@@ -246,6 +254,8 @@ class _Viewer:
             frame.style = replace(frame.style, block=False)
         elif self._is_line(element, outer):
             self._start_line(element)
+            if not frame.context.marks and listings.is_removed(element):
+                frame.context = frame.context._replace(marks=(Mark(Effect.STRUCK, element, True),))
         return True
 
     def _is_line(self, element: Element, outer: _Frame) -> bool:

@@ -64,6 +64,9 @@ def test_code_is_as_a_reader_would_copy_it(markup):
         ("<b>+</b><span class='token line'>a\n</span><b>-</b><span class='token line'>b</span>", "+a\n-b"),
         ("a <span class='comment line'># b</span>\nc <span class='comment line'># d</span>", "a # b\nc # d"),
         ("<b class='code-line line-number'>a\n</b><b class='code-line line-number'>2\n</b>", "a\n2"),
+        ("<b class='line diff remove'> rm a</b>\n<b class='line diff add'> rm b</b>", " ~~rm a~~\n rm b"),
+        ("<div class='ec-line del'>rm a</div><div class='ec-line ins'>rm b</div>", "~~rm a~~\nrm b"),
+        ("<b class='line deleted'>-a</b><b class='line inserted'>+b</b>", "-a\n+b"),
         ("rm <del>-r</del> a", "rm ~~-r~~ a"),
     ],
 )

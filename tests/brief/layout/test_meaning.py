@@ -27,6 +27,13 @@ SHEET = "<link rel=stylesheet href=/site.css>"
         ("The 1<sup>st</sup> Quay<sup>®</sup>, <sup>$</sup>5", "The 1st Quay®, $5"),
         ("<sub>Prices may change.</sub>", "Prices may change."),
         ("10<span style='vertical-align:super'>3</span>", "10^3"),
+        ("10<span style='position:relative;top:-.5em;font-size:75%'>6</span>", "10^6"),
+        ("11<span style='vertical-align:-.3em;font-size:75%'>2</span>", "11_2"),
+        ("$19<span style='vertical-align:top;font-size:50%'>99</span>", "$19^99"),
+        ("Fares <span style='vertical-align:top;font-size:50%'>New</span>", "Fares New"),
+        ("1<span style='position:relative;top:-1px;font-size:90%'>0</span>", "10"),
+        ("1<sup>1</sup>&frasl;<sub>2</sub> cups, <sup>3</sup>/<sub>4</sub>in", "1 1/2 cups, 3/4 in"),
+        ("<sup>n+1</sup>/<sub>2</sub> at m<sup>2</sup>/s", "(n+1)/2 at m^2/s"),
         ("<code>2<sup>31</sup></code> and <code>n</code><sup>2</sup>", "`2^31` and `n`^2"),
         (
             "<p>Night entry is <s>allowed</s> barred. "
@@ -61,6 +68,9 @@ def test_how_text_is_drawn(markup, markdown):
         ("<div style='display:flex'><b>$</b><b>19</b><b>.</b><b>99</b></div>", "$19.99"),
         ("<div style='display:flex'><b>Q</b><b>u</b><b>a</b><b>y</b></div>", "Quay"),
         (f"{SHEET}<span class=a>Har</span><span class=b>bour</span> <b>un</b><i>tied</i>", "Harbour untied"),
+        ("<span style=float:right>5</span><span>6</span>", "5 6"),
+        ("<span style=float:left>“T</span>he quay", "“The quay"),
+        ("<kbd>Ctrl</kbd><kbd>C</kbd>", "`Ctrl C`"),
         ("Two <code style='padding:4px'>list</code>s", "Two `list`s"),
     ],
 )

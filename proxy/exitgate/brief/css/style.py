@@ -18,6 +18,7 @@ from exitgate.brief.tags import BLOCKS, MEDIA, names
 
 MIN_FONT_SIZE = 4.0
 MIN_OPACITY = 0.06
+_MIN_LIFT = 0.2  # In ems. Less only lines a label up with its neighbours.
 
 _INITIAL = {"visibility": "visible", "color": "black", "font-size": "medium", "display": "inline"}
 _GARBLING: dict[str, Callable[[str, float], bool]] = {
@@ -60,6 +61,8 @@ class Style:
     shows_text: bool = True
     notable: bool = False
     """It pins, strikes, raises, lowers or preformats the text."""
+    lift: int = 0
+    """1 if it is small and moved above the line, and -1 if below."""
 
     def child(self, *, block: bool) -> Style:
         """What an element with no declarations inherits."""
@@ -173,8 +176,11 @@ class Styles:
             self._apply_font(style, values)
             self._apply_box(style, values, parent)
             self._apply_paint(style, values)
-            style.notable = not _NOTABLE.isdisjoint(values.items()) or "line-through" in values.get(
-                "text-decoration-line", ""
+            style.lift = _lift(style) if style.font_size < parent.font_size and not style.block else 0
+            style.notable = (
+                bool(style.lift)
+                or not _NOTABLE.isdisjoint(values.items())
+                or "line-through" in values.get("text-decoration-line", "")
             )
         style.shows_text = style.is_legible()
         return style
@@ -257,6 +263,16 @@ class Styles:
                 shade.alpha >= MIN_OPACITY and legible(shade, style.backdrop or WHITE, style.opacity)
                 for shade in filter(None, map(colour, space_separated(outline)))
             )
+
+
+def _lift(style: Style) -> int:
+    values, em = style.values, style.font_size
+    align = values.get("vertical-align", "0")
+    height = em if align in ("top", "text-top") else pixels(align, em, em) or 0
+    if values.get("position") == "relative":
+        top, bottom = (pixels(values.get(side, "0"), em, em) or 0 for side in ("top", "bottom"))
+        height += -top or bottom
+    return (height >= _MIN_LIFT * em) - (height <= -_MIN_LIFT * em)
 
 
 def _in_the_dark(root: Style) -> Style:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice, pairwise, takewhile
 
 from exitgate.brief.css.style import Style
-from exitgate.brief.dom import Document, Element
+from exitgate.brief.dom import Document, Element, text_of
 from exitgate.brief.layout.blocks import Block, Break, Span
 from exitgate.brief.tags import CELLS, PREFORMATTED, names
 
@@ -21,6 +21,8 @@ _GUTTER = re.compile(
     r"line-?_?(?:no|num)|gutter|select-none|no-?select|blob-num|-nums?\b|(?<!\S)(?:ln|lnt|gl)(?!\S)",
     re.IGNORECASE,
 )
+_REMOVED = re.compile(r"(?<!\S)(?:(?:diff|line|code-line)-{1,2})?(?:removed?|del|deleted|deletion)(?!\S)")
+_SIGNED = re.compile(r"[\s\d]*+[-−<]")
 _NUMBERS = re.compile(r"\s*+(?:\d{1,7}[.:|]?(?:\s++|\Z))++")
 _NUMBER = re.compile(r"\d+")
 
@@ -50,6 +52,11 @@ def is_line(element: Element) -> bool:
     classes = element.class_hint
     named = "ine" in classes and _LINE.search(classes) and not _NOT_A_LINE.search(classes)
     return element.tag != "code" and (bool(named) or element.tag == "tr" or "data-line" in element.attributes)
+
+
+def is_removed(line: Element) -> bool:
+    """Whether it is the old side of a change, and only a style sheet would draw its minus sign."""
+    return bool(_REMOVED.search(line.class_hint)) and not _SIGNED.match(text_of(line))
 
 
 def stacks_children(element: Element, style: Style) -> bool:

@@ -35,6 +35,10 @@ def are_apart(before: Span, after: Span, styles: Mapping[Element, Style], docume
         return True
     if any(_has_gap(element, styles.get(element), "left") for element in opened):
         return True
+    if any(_floats(styles.get(element)) for element in closed + opened):
+        return not _is_initial(before, after)
+    if closed and opened and closed[-1].tag == opened[-1].tag == "kbd":
+        return True
     if not (closed and opened) or before.code or after.code:
         return False
     boxes = [styles.get(closed[-1]), styles.get(opened[-1])]
@@ -54,6 +58,15 @@ def are_apart(before: Span, after: Span, styles: Mapping[Element, Style], docume
 def _are_letters(before: Span, after: Span) -> bool:
     """Animations put each letter of a word in a box of its own."""
     return len(before.text) == len(after.text) == 1 and (before.text + after.text).isalpha()
+
+
+def _floats(style: Style | None) -> bool:
+    return style is not None and style.values.get("float", "none") != "none"
+
+
+def _is_initial(before: Span, after: Span) -> bool:
+    """A drop capital floats beside the rest of its word."""
+    return len(before.text.lstrip(" \"'“‘«")) == 1 and (before.text[-1] + after.text[0]).isalpha()
 
 
 def _needs_space(before: str, after: str) -> bool:

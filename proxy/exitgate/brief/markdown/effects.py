@@ -13,6 +13,7 @@ _SIGNS = {Effect.RAISED: "^", Effect.LOWERED: "_"}
 _ONE_TERM = re.compile(r"[-−+]?(?:\d+(?:[.,]\d+)?|[^\W\d_]+)|\d*[-−+]|\([^()]*\)")
 # These read the same on the line: a note in brackets, a trade mark, a sign.
 _UNAMBIGUOUS = re.compile(r"\[.*\]|TM|SM|MD|MC|[^\w+−-]*")
+_SLASHES = ("/", "\u2044", "\u2215")
 _ORDINAL = re.compile(r"st|nd|rd|th|er|re|ère|ème")
 
 
@@ -25,14 +26,36 @@ def runs_of(spans: list[Span]) -> list[Run]:
 def _spelled(spans: list[Span], depth: int) -> list[Run]:
     groups = [(mark, list(group)) for mark, group in groupby(spans, key=lambda s: s.marks[depth : depth + 1])]
     runs: list[Run] = []
+    in_fractions = 0
     for number, (mark, group) in enumerate(groups):
-        if mark:
+        if number < in_fractions:
+            continue
+        if mark and _is_fraction(groups[number : number + 3]):
+            above, below = (_term(_spelled(groups[n][1], depth + 1)) for n in (number, number + 2))
+            gap = " " if runs and runs[-1][1][-1:].isalnum() else ""
+            in_fractions = number + 3
+            runs_on = in_fractions < len(groups) and groups[in_fractions][1][0].text[:1].isalnum()
+            runs.append((mark[0].code, f"{gap}{above}/{below}{' ' * runs_on}"))
+        elif mark:
             after = groups[number + 1][1][0] if number + 1 < len(groups) else None
             following = after.text[:1] if after and len(after.marks) == depth else ""
             runs += _marked(mark[0], _spelled(group, depth + 1), runs[-1][1][-1:] if runs else "", following)
         else:
             runs += [run for span in group for run in _referenced(span)]
     return runs
+
+
+def _is_fraction(groups: list[tuple[tuple[Mark, ...], list[Span]]]) -> bool:
+    """Whether they are raised text, a slash and lowered text."""
+    effects = [mark[0].effect if mark else None for mark, _ in groups]
+    return effects == [Effect.RAISED, None, Effect.LOWERED] and (
+        "".join([span.text for span in groups[1][1]]).strip() in _SLASHES
+    )
+
+
+def _term(runs: list[Run]) -> str:
+    text = "".join([text for _, text in runs]).strip()
+    return text if _ONE_TERM.fullmatch(text) else f"({text})"
 
 
 def _referenced(span: Span) -> list[Run]:
