@@ -9,6 +9,7 @@ from exitgate.policy import links
 from exitgate.policy.decide import Request, decide
 from exitgate.policy.identity import Client
 from exitgate.policy.target import Target
+from exitgate.protocols.content import Content
 from exitgate.store.errors import StoreUnavailable
 from exitgate.store.reads import Reads
 from exitgate.text.codings import CorruptBody, Decoder, UnknownCoding
@@ -37,6 +38,9 @@ class Links:
         """Return the request with `linked` set. The store is asked only if that could change the rule."""
         linked = request._replace(linked=True)
         allow = decide(client.profile, linked, client.space).allow
+        if allow and allow.rule.reader:
+            # That rule has seen only the head. What is not of its protocol goes on to the later ones.
+            allow = decide(client.profile, linked._replace(content=Content({}))).allow
         if allow is None or allow.rule.urls != "linked":
             return request
         try:

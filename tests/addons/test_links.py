@@ -178,6 +178,18 @@ def test_a_link_given_by_one_replica_holds_on_another(serve, origin, tmp_path):
         assert second.client().get(link).text == "ok"
 
 
+@pytest.mark.system
+def test_a_rule_on_operations_does_not_hide_a_link_to_a_page_of_its_host(serve, origin):
+    rules = [local("other.test", origin, paths=["/app"], git="read"), local("ok.test", origin)]
+    gate = serve({"allow": [*rules, local("*", origin, urls="linked")]})
+    origin.routes["/"] = redirect(link := origin.url("other.test", "/app/issues"))
+    assert gate.client().get(link).status_code == 403
+    gate.client().get(origin.url("ok.test"))
+    assert gate.client().get(link, headers={"X-Note": "own words"}).text == "ok"
+    assert "X-Note" not in origin.requests[-1].headers
+    assert gate.client().get(f"{link}/1").status_code == 403
+
+
 def test_check_can_suppose_a_link(running):
     gate, origin, _ = running
     command = ("check", origin.url("web.test"), "--policy", gate.policy_file, "--json")
