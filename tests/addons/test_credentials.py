@@ -5,6 +5,7 @@ import json
 import random
 import ssl
 import subprocess
+import zlib
 
 import brotli
 import pytest
@@ -134,6 +135,31 @@ def test_a_recorded_body_is_decoded_and_masked(shared):
         "e": "kept",
     }
     assert record_of(shared, response)["recorded"] == hashlib.sha256(kept.encode()).hexdigest()
+
+
+def sent_and_kept(shared, body, coding="identity"):
+    response = shared.asker("record.ok.test")(
+        method="POST", content=body, headers={"Content-Encoding": coding}
+    )
+    assert shared.origin.requests[-1].body == body
+    return response
+
+
+@pytest.mark.parametrize("coding", ["gzip", "br", "deflate", "unknown"])
+def test_a_false_coding_does_not_keep_a_body_off_the_record(shared, coding):
+    record = record_of(shared, sent_and_kept(shared, b"plain text that left", coding))
+    assert record["recorded"] == record["body_sha256"]
+
+
+def test_a_damaged_coding_does_not_put_a_secret_on_the_record(shared):
+    body = zlib.compress(f"a {SECRET} b".encode())[:-2]
+    assert recorded(shared, sent_and_kept(shared, body, "deflate")).stdout.replace("*", "") == "a  b"
+
+
+def test_a_grant_is_masked_in_a_recorded_body(shared):
+    grant = shared.gate.grant("--client", "agent")
+    response = sent_and_kept(shared, f"HTTPS_PROXY=http://agent:{grant}@gate".encode())
+    assert recorded(shared, response).stdout == f"HTTPS_PROXY=http://agent:{'*' * len(grant)}@gate"
 
 
 def test_a_recorded_body_is_bounded_and_masked_up_to_the_cut(shared):
