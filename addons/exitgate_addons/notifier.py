@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Sequence
 from urllib.parse import quote
 
 from exitgate.config.state import default_state_path
+from exitgate.launch.children import child_environment
 from exitgate.store.approvals import Question
 from exitgate.text.printable import printable
 from exitgate_addons.gate import Gate
@@ -61,13 +62,14 @@ class Notifier:
         task.add_done_callback(self._running.discard)
 
     async def _run(self, command: Sequence[str], payload: bytes) -> None:
-        policy = self._gate.settings.policy
+        # Under mitmproxy this process has all of the operator's variables, the policy's secrets among them.
+        policy, inherited = self._gate.settings.policy, child_environment().items()
         process = await asyncio.create_subprocess_exec(
             *command,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.DEVNULL,
             cwd=policy and policy.parent,
-            env={name: value for name, value in os.environ.items() if not name.startswith("EXITGATE_")},
+            env={name: value for name, value in inherited if not name.startswith("EXITGATE_")},
             start_new_session=True,
         )
         try:

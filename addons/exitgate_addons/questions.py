@@ -100,8 +100,10 @@ def covering(standing: Iterable[Answer], exchange: Exchange) -> Answer | None:
 def is_repeatable(exchange: Exchange) -> bool:
     decision = exchange.current()
     request = decision.request
+    operations = request.content.reading().operations if request.content else ()
+    mutates = any(operation[:2] == ("graphql", "mutation") for operation in operations)
     return request.method in ("GET", "HEAD") and not (
-        request.has_body or request.websocket or _overrides_method(decision)
+        request.has_body or request.websocket or mutates or _overrides_method(decision)
     )
 
 

@@ -2,6 +2,7 @@ import hashlib
 import itertools
 import json
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from types import SimpleNamespace
 
@@ -113,6 +114,18 @@ def test_of_like_writes_once_sends_one(world):
     url = world.url("a.ok.test", Reply())
     requests = [world.send("POST", url, content=b"pay") for _ in range(2)]
     world.person.answers(question := world.person.sees(url), "once")
+    assert next(as_completed(requests)).result().status_code == 200
+    world.person.answers(world.person.sees(url, other_than=question), "reject")
+    assert {code(each.result()) for each in requests} == {None, "APPROVAL_DENIED"}
+
+
+def test_a_mutation_in_a_get_is_a_write_too(world):
+    world.origin.routes["/graphql"] = Reply()
+    url = world.origin.url("a.ok.test", "/graphql?query=mutation%7Bpay%7D")
+    requests = [world.send("GET", url) for _ in range(2)]
+    question = world.person.sees(url)
+    time.sleep(0.5)  # Nothing shows that the second one has joined the first.
+    world.person.answers(question, "once")
     assert next(as_completed(requests)).result().status_code == 200
     world.person.answers(world.person.sees(url, other_than=question), "reject")
     assert {code(each.result()) for each in requests} == {None, "APPROVAL_DENIED"}
@@ -245,3 +258,19 @@ os.rename("partial", "told")
     assert f"exitgate approve {given['id']} --state" in gate.stderr
     exitgate("approve", given["id"], "--state", gate.state, check=True)
     assert code(response.result()) is None
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("driver", ["serve", "mitmdump"])
+def test_the_command_gets_none_of_the_gates_secrets(serve, origin, pool, driver):
+    secret = {"name": "key", "from_env": "KEY", "hosts": ["api.ok.test"], "header": "X-Key"}
+    notify = {"command": ["sh", "-c", "env > partial; mv partial told"]}
+    policy = {"ask": [local("*.ok.test", origin)], "notify": notify, "secrets": [secret]}
+    gate = serve(policy, env={"KEY": "a-value-of-the-gates"}, driver=driver)
+    response = pool.submit(gate.client().get, origin.url("new.ok.test"))
+    told = gate.policy_file.with_name("told")
+    eventually(told.exists)
+    Person(gate.state).answers(Person(gate.state).sees(), "reject")
+    assert code(response.result()) == "APPROVAL_DENIED"
+    assert "PATH=" in told.read_text()
+    assert "a-value-of-the-gates" not in told.read_text()
