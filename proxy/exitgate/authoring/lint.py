@@ -15,6 +15,7 @@ from exitgate.policy.names import Host, HostPattern, suffix_kind
 from exitgate.policy.paths import Segments
 from exitgate.policy.rules import PROTOCOLS, AllowRule, DenyRule, Match, Permit, Scope
 from exitgate.policy.target import DEFAULT_PORTS
+from exitgate.protocols.endpoints import model_endpoint
 
 MAX_NEIGHBOURS = 16
 """A rule is compared with this many others for each host pattern and path above it, so time stays linear."""
@@ -106,6 +107,13 @@ def _conflicts(profile: Profile) -> Iterator[Finding]:
             elif first.rule.reader and not second.ask and _undoes(second.rule, first.rule):
                 message = f"admits what `{first.rule.reader.protocol}` refuses in {_name(first)}: narrow it"
                 overlaps[max(index, other)] = _about(second, message)
+            elif (
+                second.rule.reader
+                and not (first.ask or _covers(first.rule, second.rule))
+                and _undoes(first.rule, second.rule)
+            ):
+                message = f"admits what `{second.rule.reader.protocol}` would refuse in {_name(second)}"
+                overlaps[min(index, other)] = _about(first, f"{message}: narrow it")
             elif differing and first.ask == second.ask and _overlap(first.rule, second.rule):
                 message = f"overlaps {_name(first)}, which comes first and has another {differing}"
                 exception = _host_covers(second.rule.host, first.rule.host) and _covers(
@@ -233,10 +241,16 @@ def _covers(outer: AllowRule, inner: AllowRule) -> bool:
     )
 
 
-def _undoes(later: AllowRule, reading: AllowRule) -> bool:
-    """True if `later` admits, unread, the POSTs that `reading` refuses."""
-    posts = not later.reader and _within(["POST"], later.methods)
-    return posts and _overlap(later, reading) and _paths_cover(later, reading)
+def _undoes(plain: AllowRule, reading: AllowRule) -> bool:
+    """True if `plain` admits, unread, what `reading` refuses."""
+    if plain.reader or plain.urls == "linked" or _endpoints(plain).isdisjoint(_endpoints(reading)):
+        return False
+    posts = _within(["POST"], plain.methods) and _overlap(plain, reading)
+    if posts and reading.model and any(model_endpoint("/" + "/".join(path)) for path in _paths(plain)):
+        return True
+    limits_queries = reading.graphql is not None and "*" not in reading.graphql.query
+    gets = limits_queries and _within(["GET"], plain.methods) and _within(["query"], _query(plain))
+    return (posts or gets) and _paths_cover(plain, reading)
 
 
 def _overlap(one: AllowRule, other: AllowRule) -> bool:
