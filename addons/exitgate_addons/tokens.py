@@ -40,7 +40,8 @@ def are_spent_by(decision: Decision) -> bool:
     if request.method != "POST" or not (was_read or has_budget(decision.client)):
         return False
     paths = ("/" + "/".join(segments) for segments in read_path(request.target.path).resolved)
-    return any(endpoint and not endpoint.counts for endpoint in map(model_endpoint, paths))
+    endpoints = (model_endpoint(path, any_case=True) for path in paths)
+    return any(endpoint and not endpoint.counts for endpoint in endpoints)
 
 
 def ask_plainly(head: RequestHead) -> RequestHead:

@@ -193,3 +193,10 @@ def test_an_answer_without_usage_is_not_free(gate, server, vendor, abandoned):
 def test_a_request_of_30_mb_passes(gate, server):
     Caller(gate, server).messages(messages=[{"role": "user", "content": "a, b " * 6_000_000}])
     assert len(server.requests[0].body) > 30_000_000
+
+
+def test_a_path_in_another_letter_case_is_not_free(gate, server):
+    server.routes["*"] = Reply(json.dumps({"usage": {"input_tokens": 90}}).encode())
+    client = gate.client(Issuer.from_state(gate.state).grant(next(CLIENTS), profile="thrifty").token)
+    url = server.url("plain.ok.test", "/V1/Messages")
+    assert [code(client.post(url, json={"model": "small-1"})) for _ in range(2)] == [None, "BUDGET_EXHAUSTED"]

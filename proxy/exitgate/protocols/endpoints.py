@@ -20,6 +20,7 @@ _MODEL = re.compile(
     r"(?:generateContent|streamGenerateContent|embedContent|batchEmbedContents|(?P<gemini>countTokens))"
     r")\Z"
 )
+_MODEL_IN_ANY_CASE = re.compile(_MODEL.pattern, re.IGNORECASE)
 
 
 class GitEndpoint(NamedTuple):
@@ -50,8 +51,8 @@ def other_git_spelling(path: str) -> str:
     return (name.removesuffix(".git") if name.endswith(".git") else f"{name}.git") + path[len(name) :]
 
 
-def model_endpoint(path: str) -> ModelEndpoint | None:
-    if not (match := _MODEL.search(path)):
+def model_endpoint(path: str, *, any_case: bool = False) -> ModelEndpoint | None:
+    if not (match := (_MODEL_IN_ANY_CASE if any_case else _MODEL).search(path)):
         return None
     counts = any(match.group("anthropic", "openai", "gemini"))
     return ModelEndpoint(match["model"] or match["deployment"], counts)
