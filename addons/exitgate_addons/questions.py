@@ -47,7 +47,7 @@ async def about(gate: Gate, exchange: Exchange, upload: Upload | None) -> Questi
         return mask(masked(gate.policy, text).encode(errors="backslashreplace").decode(), limit)
 
     operations = [f"method override {method}" for method in overriding_methods(decision.head.headers.fields)]
-    operations += exchange.entry.operations
+    operations += exchange.entry.operations or _unreadable(decision)
     form = headers.get(b"content-type"), headers.get(b"content-encoding")
     alike = (
         client.profile.name,
@@ -107,6 +107,18 @@ def is_repeatable(exchange: Exchange) -> bool:
     )
 
 
+def _unreadable(decision: Decision) -> list[str]:
+    """A client must not be able to hide what a request does by spelling it so that it cannot be read."""
+    content = decision.request.content
+    if content is None or content.reading().operations:
+        return []
+    return [
+        f"unknown: it cannot be read as {reader.protocol}, since {reading.problem}"
+        for reader, reading in content.readings.items()
+        if reading.problem
+    ]
+
+
 def _overrides_method(decision: Decision) -> bool:
     return any(
         method != decision.request.method for method in overriding_methods(decision.head.headers.fields)
@@ -115,6 +127,8 @@ def _overrides_method(decision: Decision) -> bool:
 
 def _note(rule: Fields, exchange: Exchange) -> str | None:
     notes = [warning([rule])]
+    if _unreadable(exchange.current()):
+        notes.append("It admits any operation there, unread.")
     if exchange.mark and rule.get("after_untrusted") == "ask":
         notes.append("In the policy it goes on asking after an untrusted read.")
     return " ".join(filter(None, notes)) or None

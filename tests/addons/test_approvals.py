@@ -131,6 +131,16 @@ def test_a_mutation_in_a_get_is_a_write_too(world):
     assert {code(each.result()) for each in requests} == {None, "APPROVAL_DENIED"}
 
 
+def test_a_person_is_told_that_a_request_hides_what_it_does(world):
+    url, body = world.origin.url("a.ok.test", "/graphql"), b'{"query": "{a}", "query": "mutation {b}"}'
+    world.send("POST", url, content=body, headers={"Content-Type": "application/json"})
+    question = world.person.sees(url)
+    [shown] = question.operations
+    assert "cannot be read as graphql" in shown
+    assert "a key is repeated" in shown
+    assert "any operation" in question.note
+
+
 def test_like_reads_wait_as_one_and_the_number_of_questions_is_bounded(world):
     send, url = world.send, world.url("a.ok.test", Reply())
     like = [send("GET", url)]
