@@ -1,5 +1,6 @@
 """What the chart renders, read without a cluster."""
 
+import hashlib
 import json
 import random
 import re
@@ -20,6 +21,7 @@ from exitgate.store.url import parse_store_url
 from tests.support.chart import CHART, IMAGE_ONLY, PROXY_IP, find, helm, of_kind, pod_of, render
 from tests.support.gate import exitgate
 from tests.support.policies import policy_from
+from tests.support.valkey import Valkey
 
 pytestmark = pytest.mark.deploy
 
@@ -118,6 +120,8 @@ def test_the_proxys_public_addresses_are_the_gates(values):
         ({"store": {"address": PROXY_IP}}, "must differ"),
         ({"store": {"external": {"host": "store.test"}}}, "needs store.passwordSecret"),
         ({"sandbox": {"namespaces": ["exitgate"]}}, "would be cut off"),
+        ({"store": {"bundled": {"revoker": {"passwordSha256": "0" * 64}}}}, "needs both"),
+        ({"store": {"bundled": {"revoker": {"passwordSha256": "in clear"}}}}, "passwordSha256"),
         ({"sandbox": {"namespaces": []}}, "namespaces"),
         ({"log": {"volume": {"enabled": False}}}, "would end with its pod"),
         ({"serviceMonitor": {"enabled": True}}, "networkPolicy.adminFrom"),
@@ -224,3 +228,22 @@ def test_an_upgrade_first_validates_the_new_policy(tmp_path, rule, status):
     (tmp_path / "policy.yaml").write_text(config["data"]["policy.yaml"])
     _, *arguments, path = pod_of(job)["spec"]["containers"][0]["command"]
     assert exitgate(*arguments, path.replace("/etc/exitgate", str(tmp_path))).returncode == status
+
+
+def test_an_orchestrator_can_revoke_on_the_bundled_store(default, tmp_path):
+    peer = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "jobs"}}}
+    revoker = {"passwordSha256": hashlib.sha256(b"revoker-pw").hexdigest(), "from": [peer]}
+    objects = render({"store": {"bundled": {"revoker": revoker}}})
+
+    [rule] = find(objects, "NetworkPolicy", "valkey")["spec"]["ingress"]
+    assert rule["from"][2:] == [peer]
+    before, after = (find(each, "ConfigMap", "valkey")["data"] for each in (default, objects))
+    added = after["users.acl"].removeprefix(before["users.acl"])
+    assert after == before | {"users.acl": before["users.acl"] + added}
+    assert (CHART / "files/revoker.acl").read_text() in (CHART.parents[2] / "docs/store.md").read_text()
+    valkey = Valkey(tmp_path)
+    with (valkey.folder / "users.acl").open("a") as users:
+        users.write(added)
+    with valkey:
+        store = f"redis://revoker:revoker-pw@127.0.0.1:{valkey.port}"
+        exitgate("revoke", "--state", tmp_path / "none", "--store", store, "--profile", "a", check=True)

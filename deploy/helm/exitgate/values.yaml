@@ -102,6 +102,10 @@ store:
   bundled:
     image: valkey/valkey:9.0
     maxMemory: 1gb
+    # Lets an orchestrator run `exitgate revoke --store`, as a user that can do nothing else.
+    revoker:
+      passwordSha256: "" # Of a long random password, in lower-case hex.
+      from: [] # NetworkPolicy peers that may reach Valkey for this.
     storageClass: ""
     size: 8Gi
     resources:

@@ -52,3 +52,10 @@
     {{- end }}
   {{- end }}
 {{- end }}
+{{- with .Values.store.bundled.revoker }}
+  {{- if and $.Values.store.external.host (or .passwordSha256 .from) }}
+    {{- fail "store.bundled.revoker is for the bundled Valkey. Add the user to your own store." }}
+  {{- else if ne (empty .passwordSha256) (empty .from) }}
+    {{- fail "store.bundled.revoker needs both passwordSha256 and from." }}
+  {{- end }}
+{{- end }}

@@ -108,5 +108,8 @@ spec:
         - podSelector:
             matchLabels: {{- include "exitgate.selector" (list $ .) | nindent 14 }}
         {{- end }}
+        {{- range dig "revoker" "from" list .Values.store.bundled }}
+        - {{ toJson . }}
+        {{- end }}
       ports: [{protocol: TCP, port: 6379}]
 {{- end }}

@@ -1,7 +1,12 @@
 {{- if not .Values.store.external.host }}
 {{- $valkey := .Values.store.bundled }}
 {{- $self := list . "valkey" }}
-{{- $config := (.Files.Glob "files/valkey/*").AsConfig -}}
+{{- $config := (.Files.Glob "files/valkey/*").AsConfig }}
+{{- with dig "revoker" "passwordSha256" "" $valkey }}
+  {{- $files := print $config "\n" | fromYaml }}
+  {{- $revoker := $.Files.Get "files/revoker.acl" | replace ">REVOKER_PASSWORD" (printf "#%s" .) }}
+  {{- $config = print (get $files "users.acl" | trim) "\n" $revoker | set $files "users.acl" | toYaml }}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "exitgate.metadata" $self | nindent 2 }}
