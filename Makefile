@@ -16,7 +16,7 @@ test: .venv/installed-dev  ## Needs only Python, curl and git
 	$(PYTEST) -n auto -m "not system and not deploy and not manual"
 
 test-addon: .venv/installed-dev  ## The guards' tests again, against stock mitmdump with the addon
-	$(PYTEST) -n auto tests/addons --driver mitmdump -m "not serve_only"
+	$(PYTEST) -n auto --driver mitmdump -m "not serve_only" tests/addons tests/operations tests/engine/test_tunnel.py
 
 test-system: .venv/installed-dev  ## Real clients, namespaces, Chromium and Valkey; .ci/install gets them
 	$(PYTEST) -n auto -m "system and not deploy and not manual"
@@ -47,6 +47,9 @@ bench: .venv/installed-dev  ## Exitgate beside Squid and mitmdump
 	$(BIN)/python -m benchmarks.proxies
 	$(BIN)/python -m benchmarks.fairness
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.startup
+	$(BIN)/python benchmarks/credentials.py
 
 endure: .venv/installed-dev  ## The fault tests, and a soak of SOAK_SECONDS
 	EXITGATE_SOAK_SECONDS=$(or $(SOAK_SECONDS),600) $(PYTEST) -s -m system tests/endurance

@@ -146,7 +146,7 @@ class Rig:
         secret = {"name": "key", "from_file": "key", "hosts": [HOST], "header": "Authorization"}
         policy = self.policy(tunnel, secrets=[secret], budget={"requests": 10**9}, auth="required")
         command = [BIN / "exitgate", "grant", "--state", self.state.path, "--client", "a", "--secret", "key"]
-        grant, port = subprocess.check_output(command, text=True).strip(), free_port()
+        grant, port = subprocess.check_output(command, text=True, stderr=subprocess.PIPE).strip(), free_port()
         command = [program("valkey-server"), "--port", port, "--save", "", "--dir", self.folder]
         with (
             running(command, port, self.folder / "valkey.log") as store,

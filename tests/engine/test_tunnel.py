@@ -99,4 +99,5 @@ def test_each_direction_ends_by_itself_and_a_cap_resets_both(serve, budget):
     with pytest.raises(ConnectionResetError):
         client.recv(100)
     assert gate.record(code="RESPONSE_TOO_LARGE")["bytes_down"] == 10
-    eventually(lambda: "\nexitgate_connections 0" in gate.metrics())
+    if gate.admin:
+        eventually(lambda: "\nexitgate_connections 0" in gate.metrics())
