@@ -4,6 +4,7 @@ One that is larger than a buffer may be goes to a temporary file that has no nam
 """
 
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO
 
@@ -19,12 +20,14 @@ _CHUNK_BYTES = 64 * 1024
 class Content:
     """Iterate over it, as often as needed, to get the body. A reader of `file` must seek first."""
 
-    def __init__(self, file: IO[bytes], size: int) -> None:
+    def __init__(self, file: IO[bytes], size: int, moved: Callable[[], None]) -> None:
         self.file = file
         self.size = size
+        self._moved = moved
 
     async def __aiter__(self) -> Body:
         for offset in range(0, self.size, _CHUNK_BYTES):
+            self._moved()  # The client has long been silent, but the exchange is not idle.
             self.file.seek(offset)
             yield self.file.read(_CHUNK_BYTES)
 
@@ -32,7 +35,7 @@ class Content:
 async def read_whole(exchange: Exchange, body: Body) -> Content:
     share = exchange.stream.share
     room = share.window
-    content = Content(tempfile.SpooledTemporaryFile(room), 0)  # noqa: SIM115
+    content = Content(tempfile.SpooledTemporaryFile(room), 0, exchange.touch)  # noqa: SIM115
 
     def release() -> None:
         with suppress(OSError):
