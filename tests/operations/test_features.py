@@ -89,5 +89,7 @@ def test_a_person_sees_the_operation_and_approves_no_other(gate, server):
     assert answer("approve", "--for", "client", json=call("write")) == (["mcp tools/call write"], None)
     assert code(client.post(url, json=call("write"))) is None
     assert answer("reject", json=call("drop")) == (["mcp tools/call drop"], "APPROVAL_DENIED")
-    assert answer("reject", content=b"not JSON") == ([], "APPROVAL_DENIED")
+    (shown, *_), refusal = answer("reject", content=b"not JSON")
+    assert shown.startswith("unknown: it cannot be read as mcp")
+    assert refusal == "APPROVAL_DENIED"
     assert len(server.requests) == 2
