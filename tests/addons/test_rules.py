@@ -93,3 +93,23 @@ def test_a_post_may_stand_in_for_a_long_get(serve, origin):
         return client.post(origin.url("ok.test"), content=b"q=1", headers={"X-HTTP-Method-Override": meaning})
 
     assert [post("GET").status_code, post("DELETE").status_code] == [200, 403]
+
+
+def test_a_header_cannot_take_a_method_round_the_guards_of_its_rule(serve, origin):
+    guards = [
+        {"after_untrusted": "deny"},
+        {"credentials": "refuse"},
+        {"record": True},
+        {"json": {"/a": [1]}},
+        {},
+    ]
+    rules = [local("ok.test", origin, paths=[f"/{n}"], **guard) for n, guard in enumerate(guards)]
+    client = serve({"allow": [local("ok.test", origin, methods=["GET"]), *rules]}).client()
+
+    answers = [
+        client.get(origin.url("ok.test", f"/{n}"), headers={"X-HTTP-Method-Override": "POST"})
+        for n in range(len(guards))
+    ]
+
+    assert list(map(code, answers)) == ["METHOD_NOT_ALLOWED"] * 4 + [None]
+    assert origin.paths == ["/4"]

@@ -12,8 +12,11 @@ from exitgate.authoring.spelling import spell_policy
 from exitgate.authoring.suggest import suggest
 from exitgate.cli.refusals import summary
 from exitgate.policy.decide import Request, rehearse
+from exitgate.policy.narrow import scope_fields, with_settings
 from exitgate.policy.paths import query_names
 from exitgate.policy.target import Target
+from exitgate.protocols.content import Content
+from exitgate.protocols.operation import Operation
 from tests.support.policies import policy_from
 from tests.support.traffic import admits, logged
 
@@ -228,3 +231,13 @@ def test_a_suggestion_opens_no_more_of_a_limited_host_than_was_asked():
         True,
         False,
     ]
+
+
+def test_a_rule_for_a_model_takes_nothing_from_the_rule_for_links():
+    policy = policy_from({"allow": [{"host": "*", "deliver": "text", "urls": "linked", "untrusted": True}]})
+    content = Content.of([Operation.parse("model call small")])
+    request = Request(Target.parse("https://api.test/v1/messages"), "POST", content=content)
+
+    fields = with_settings(policy.default, request, scope_fields(request))
+
+    assert fields.keys() == {"host", "schemes", "model"}

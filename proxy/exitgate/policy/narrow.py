@@ -72,7 +72,10 @@ def operation_fields(path: str, operations: Sequence[Operation]) -> Fields:
 
 def with_settings(profile: Profile, request: Request, scope: Fields) -> Fields:
     """Complete a scope to a rule. Raises ValueError if that rule would not load, or not admit the request."""
+    protocol = next((key for key in PROTOCOLS if key in scope), None)
     about = profile.allow.about(request.target.host)
+    if protocol == "model":  # Under the settings for the open web, each answer would mark the client.
+        about = [allow for allow in about if allow.rule.urls != "linked"]
     own = Scope.model_validate({key: value for key, value in scope.items() if key in Scope.model_fields})
     overlapped = [allow for allow in about if not allow.ask and _overlap(allow.rule, own, request.target)]
     asking = next((allow for allow in about if allow.ask and not miss(allow.rule, request)), None)
@@ -82,7 +85,6 @@ def with_settings(profile: Profile, request: Request, scope: Fields) -> Fields:
     settings = strictest([*near, *overlapped], profile) | (own_settings(asking.rule) if asking else {})
     if request.method != "CONNECT":
         settings.pop("tls", None)  # A request that was seen is not in a tunnel.
-    protocol = next((key for key in PROTOCOLS if key in scope), None)
     inert = (
         own.methods and {"GET", "HEAD"}.issuperset(own.methods) and own.query == "none" and not own.websocket
     )
