@@ -40,7 +40,6 @@ class _Direction:
 
     _opposite: "_Direction | None" = None
     _task: asyncio.Task[None] | None = None
-    _reading = _ended = False
 
     def __init__(
         self,
@@ -56,6 +55,7 @@ class _Direction:
         self._count = partial(exchange.count, meter)
         self._share = exchange.stream.share
         self._loop = finished.get_loop()
+        self._reading = self._queued = self._ended = False
 
     def start(self, opposite: "_Direction", early: bytes) -> None:
         self._opposite = opposite
@@ -78,13 +78,16 @@ class _Direction:
         self._reading = wanted
 
     def _readable(self) -> None:
-        if self._share.must_wait:
-            self._read(False)
+        if self._queued:
+            self._read(False)  # Only now: it costs system calls, and most waits are over within a turn.
+        elif self._share.must_wait:
+            self._queued = True
             self._share.defer(self._take_turn)
         else:
             self._move()
 
     def _take_turn(self) -> None:
+        self._queued = False
         if self._opposite:
             self._read(True)
             self._move()
