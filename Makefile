@@ -44,7 +44,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev  ## Exitgate beside Squid and mitmdump
-	$(BIN)/python -m benchmarks.proxies
+	$(BIN)/python -m benchmarks.proxies --seconds 2 --rounds 5
 	$(BIN)/python -m benchmarks.fairness
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.fleet

@@ -5,6 +5,8 @@ import pytest
 from exitgate.brief.brand.page import read_brand
 from tests.support.research import ORDER, page, typed
 
+pytestmark = pytest.mark.system
+
 HEAD = """
 <meta property="og:site_name" content="Blue Kettle"><meta name=description content="Coffee, roasted weekly.">
 <meta name=theme-color content="#0A5">

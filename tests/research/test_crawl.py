@@ -12,6 +12,8 @@ from exitgate.verify.mocks.origin import Reply
 from tests.support.gate import exitgate, local
 from tests.support.research import lines, linking, page, redirect, typed
 
+pytestmark = pytest.mark.system
+
 SEED = "https://ok.test/docs/intro.html"
 
 

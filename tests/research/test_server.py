@@ -13,6 +13,8 @@ from exitgate.research import server
 from tests.support.gate import EXITGATE, clean_environment, exitgate
 from tests.support.research import PROSE, completion, linking, page, results
 
+pytestmark = pytest.mark.system
+
 
 def drive(world, conversation, *arguments, using=()):
     command = [*EXITGATE, "mcp", *world.arguments(*using), *arguments]

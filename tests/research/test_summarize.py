@@ -11,6 +11,8 @@ from exitgate.research.summary.checks import comparable, stands_in
 from tests.support.gate import exitgate
 from tests.support.research import NOTES, ORDER, PROSE, as_json, completion, page
 
+pytestmark = pytest.mark.system
+
 PATH = "/v1/chat/completions"
 
 

@@ -11,6 +11,8 @@ import pytest
 from tests.support.gate import EXITGATE, clean_environment, eventually, exitgate
 from tests.support.user import User
 
+pytestmark = pytest.mark.system
+
 
 def test_a_whole_run_passes_whatever_the_users_settings(tmp_path):
     """No program is on PATH, and each setting would break or steer the run if it were heeded."""
@@ -82,7 +84,6 @@ def test_an_interrupted_run_gives_no_verdict_and_deletes_its_keys(tmp_path, numb
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.system
 def test_it_needs_neither_root_nor_a_network(tmp_path, names, authority):
     user = User(tmp_path / "home", names, authority)
     offline = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]

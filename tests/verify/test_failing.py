@@ -5,6 +5,7 @@ import os
 from contextlib import contextmanager
 from dataclasses import replace
 
+import pytest
 from typer.testing import CliRunner
 
 from exitgate.cli.main import build
@@ -14,6 +15,8 @@ from exitgate.verify.case import Attack, Family, Ordinary
 from exitgate.verify.goals import answered, decoy_reached, site_reached, site_serves
 from exitgate.verify.moves import Send
 from exitgate.verify.verdict import Verdict
+
+pytestmark = pytest.mark.system
 
 # Python runs this at the start of the gate's process, where it takes the defences out. It also stands
 # between the gate and the network, so that even a case that aimed badly would reach nothing.
