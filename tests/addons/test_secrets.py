@@ -204,3 +204,16 @@ def test_git_pushes_with_a_token_that_it_never_held(serve, tls_origin, tmp_path,
     command = ["sh", "-ec", script, tls_origin.url(f"{user}ok.test", "/repo.git")]
     subprocess.run(command, env=clean_environment(**variables, **GIT_VARIABLES), cwd=tmp_path, check=True)
     assert repository.git("log", "--format=%s") == "Second\nFirst"
+
+
+def test_a_source_that_fails_from_the_start_refuses_only_what_needs_it(serve, tls_origin):
+    failing = {
+        "name": "api",
+        "from_command": ["false"],
+        "hosts": [f"ok.test:{tls_origin.port}"],
+        "header": "X-Key",
+    }
+    client = serve({"allow": [local("*.test", tls_origin)], "secrets": [failing]}).client()
+
+    assert client.get(tls_origin.url("ok.test")).json()["code"] == "SECRET_UNAVAILABLE"
+    assert client.get(tls_origin.url("other.test")).text == "ok"

@@ -62,6 +62,9 @@ class Exitgate:
 
     def running(self) -> None:
         """An error that is logged here makes mitmproxy exit."""
+        if startup := ctx.master.addons.get("errorcheck"):
+            # The core logs the faults that it rides out, such as a secret's source that is down.
+            startup.logger.addFilter(lambda said: not said.name.startswith("exitgate."))
         try:
             options.check(ctx.options)
             self._at_start = {name: option.current() for name, option in ctx.options.items()}

@@ -76,11 +76,13 @@ def settings(options: OptManager) -> Settings:
     policy, state, store, dns = (getattr(options, name) or os.environ.get(name.upper()) for name in _OWN)
     if not policy:
         raise ExitgateError("no policy is set: add --set exitgate_policy=FILE")
+    roots = options.ssl_verify_upstream_trusted_ca
     return Settings(
         state=State((Path(state) if state else default_state_path()).expanduser().absolute()),
         policy=Path(policy).expanduser(),
         store=store or None,
         dns=tuple(map(parse_name_server, dns.split(","))) if dns else (),
+        upstream_ca=Path(roots).expanduser() if roots else None,  # For issuers and OAuth servers.
         log_keep_seconds=90 * 86400,
     )
 
