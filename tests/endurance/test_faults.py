@@ -76,19 +76,18 @@ def test_descriptors_used_up(start):
     rig = start()
     origins, numbers, (process,) = rig.origins, itertools.count(), rig.processes
 
-    def ask_all():
-        host = f"n{next(numbers)}.ok.test"
-        return {rig.ask(host, origin=origin) for origin in (origins.secure, origins.plain)}
+    limits = resource.prlimit(process, resource.RLIMIT_NOFILE)
 
-    limits, outcomes = resource.prlimit(process, resource.RLIMIT_NOFILE), set()
-    taken = {int(link.name) for link in Path(f"/proc/{process}/fd").iterdir()}
-    free = (number for number in itertools.count() if number not in taken)
-    for limit in itertools.islice(free, 8):
+    def ask(origin, spared):
+        eventually(lambda: "\nexitgate_connections 0" in rig.gate.metrics())  # The last one has closed.
+        taken = {int(link.name) for link in Path(f"/proc/{process}/fd").iterdir()}
+        limit = sorted(set(range(len(taken) + spared + 1)) - taken)[spared]
         resource.prlimit(process, resource.RLIMIT_NOFILE, (limit, limits[1]))
-        outcomes |= ask_all()
-    resource.prlimit(process, resource.RLIMIT_NOFILE, limits)
+        return rig.ask(f"n{next(numbers)}.ok.test", origin=origin)
 
-    assert ask_all() == {"served"}
+    outcomes = {ask(origin, spared) for spared in range(8) for origin in (origins.secure, origins.plain)}
+
+    assert {ask(origin, 100) for origin in (origins.secure, origins.plain)} == {"served"}
     assert rig.processes == [process]
     rig.audit()
     assert outcomes - {"served", "dropped"} == {"OVERLOADED"}

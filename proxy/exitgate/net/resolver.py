@@ -169,11 +169,10 @@ class Resolver:
                     name = answer.canonical_name  # The server gave an alias and left the rest to us.
         except dns.resolver.NXDOMAIN:
             return _Answer((), NEGATIVE_TTL)
-        except dns.resolver.NoNameservers as failure:
-            if any(lacks_descriptors(cause) for *_, cause, _ in failure.kwargs["errors"]):
+        except (dns.exception.DNSException, OSError) as failure:
+            attempts = getattr(failure, "kwargs", {}).get("errors", ())
+            if any(map(lacks_descriptors, [failure, *(cause for *_, cause, _ in attempts)])):
                 self._starved_at = time.monotonic()
-        except (dns.exception.DNSException, OSError):
-            pass
         return None
 
     async def _ask(self, name: dns.name.Name, kind: str) -> dns.resolver.Answer:
