@@ -112,8 +112,7 @@ class Http1Origin:
 class Http1OriginStream(Stream):
     head: http1.ResponseHead | None = None
     method = b""
-    _chunked = False
-    _unfinished = False
+    _chunked = _unfinished = False
 
     def __init__(self, origin: Http1Origin) -> None:
         super().__init__()

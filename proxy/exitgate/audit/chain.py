@@ -59,8 +59,7 @@ class Chain:
 
     def write(self) -> None:
         """Hand the queue to the kernel, or raise OSError and keep what was not written."""
-        if self._unprinted:
-            self._print()
+        self._print()
         if self._fd is not None and not self._intact(self._fd):
             self._let_go()
         if self._fd is None:

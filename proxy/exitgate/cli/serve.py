@@ -168,12 +168,8 @@ def _greet(
 
     policy, state = supervisor.policy, supervisor.settings.state
     rules = sum(not allow.ask for profile in policy.profiles.values() for allow in profile.allow)
-    if policy.warning:
-        say(
-            policy.warning
-            if supervisor.settings.policy
-            else f"{policy.warning} Give --policy FILE or --allow HOST."
-        )
+    if warning := policy.warning:
+        say(warning if supervisor.settings.policy else f"{warning} Give --policy FILE or --allow HOST.")
     if supervisor.made_ca:
         say(f"Made a certificate authority: {state.ca_cert}")
         say(f"  export HTTPS_PROXY={supervisor.url} SSL_CERT_FILE={shlex.quote(str(state.ca_bundle))}")

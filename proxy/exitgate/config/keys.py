@@ -75,9 +75,10 @@ def trust_files_for(state: State, ca: Path) -> tuple[Path, Path]:
     if b"PRIVATE KEY" in pem or not trust.certificates_in(pem):
         raise ExitgateError(f"{ca} must hold a certificate in PEM and no key, as mitmproxy-ca-cert.pem does")
     bundle = state.path / f"bundle-{hashlib.sha256(pem).hexdigest()[:12]}.pem"
-    write_file(bundle, trust.bundle(pem))
-    write_file(bundle.with_suffix(".p12"), trust.java_trust_store(trust.bundle(pem)))
-    return bundle, bundle.with_suffix(".p12")
+    trust_store, roots = bundle.with_suffix(".p12"), trust.bundle(pem)
+    write_file(bundle, roots)
+    write_file(trust_store, trust.java_trust_store(roots))
+    return bundle, trust_store
 
 
 def rotate_grant_key(state: State) -> None:

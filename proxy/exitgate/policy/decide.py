@@ -394,9 +394,8 @@ def vet_address(
     kinds = (reach(address), own(address, target.port) if own else Reach.PUBLIC)
     if kinds[0] is kinds[1] is Reach.PUBLIC:
         return
-    if Reach.FORBIDDEN in kinds or not any(
-        form in network for network in allow.rule.private_addresses for form in aliases(address)
-    ):
+    excepted = any(form in network for network in allow.rule.private_addresses for form in aliases(address))
+    if Reach.FORBIDDEN in kinds or not excepted:
         mine = kinds[0] is Reach.PUBLIC or kinds[1] is Reach.FORBIDDEN
         raise Refusal(
             Code.BLOCKED_ADDRESS,
