@@ -51,7 +51,8 @@ def test_a_request_is_logged_once_with_its_outcome_and_without_credentials(serve
 def test_a_request_shows_on_stdout_and_in_the_metrics(serve, origin):
     gate = serve({"allow": [local("ok.test", origin)]}, "--log-stdout")
 
-    response = gate.client().get(origin.url("ok.test", "/?api_key=hunter22"), auth=("a", "hunter22"))
+    url = origin.url("ok.test", "/?api_key=hunter22")
+    response = gate.client().get(url, headers={"Authorization": "Bearer hunter22"})
 
     assert eventually(lambda: gate.stdout.count(response.headers["X-Exitgate-Id"]) == 2)
     assert "hunter22" not in gate.stdout
