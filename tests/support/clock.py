@@ -39,3 +39,4 @@ class Clock:
         draft = self._file.with_suffix(".new")
         draft.write_text(f"{self._offset:+}\n")
         draft.replace(self._file)
+        time.sleep(0.002)  # Valkey reads the wall clock at most once in a millisecond.
