@@ -173,7 +173,9 @@ def test_an_origin_cannot_pass_a_raw_page_off_as_delivered(shared):
 def test_without_a_worker_or_over_a_websocket_there_is_no_page(serve, origin, mode):
     origin.routes["/"] = Reply(PAGE, headers=HTML)
     rule = local("ok.test", origin, deliver="text", limits={"idle_timeout": "1s"})
-    client = serve({"mode": mode, "allow": [rule]}, "--no-worker").client()
+    gate = serve({"mode": mode, "allow": [rule]}, "--no-worker")
+    assert gate.children("worker") == []
+    client = gate.client()
     upgrade = client.get(origin.url("ok.test"), headers={"Connection": "Upgrade", "Upgrade": "websocket"})
     assert (upgrade.json()["code"], origin.requests) == ("PROTOCOL_NOT_ALLOWED", [])
     assert client.get(origin.url("ok.test")).json()["code"] == "TIMEOUT"

@@ -108,6 +108,7 @@ class Gate:
         confdir = self.state.with_name("mitmproxy")
         command = [*mitmproxy(self.driver, confdir), "--set", f"exitgate_policy={self.policy_file}"]
         command += ["--set", f"exitgate_state={self.state}"]
+        command += ["--set", f"exitgate_worker={'--no-worker' not in arguments}"]
         for option, value in itertools.batched((each for each in arguments if each != "--no-worker"), 2):
             if option in ADDON_OPTIONS:
                 command += ["--set", f"{ADDON_OPTIONS[option]}={value}"]

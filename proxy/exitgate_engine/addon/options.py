@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from mitmproxy.addonmanager import Loader
 from mitmproxy.optmanager import OptManager
 from mitmproxy.proxy.mode_specs import ProxyMode, RegularMode
+from pydantic import TypeAdapter
 
 from exitgate.config.certificates import CaKey
 from exitgate.config.settings import Settings, parse_name_server
@@ -22,6 +23,7 @@ _OWN = {
     "exitgate_state": "The folder for keys, the request log and the embedded store.",
     "exitgate_store": "A redis:// or rediss:// store that replicas share.",
     "exitgate_dns": "Name servers, as IP[:PORT], between commas.",
+    "exitgate_worker": "With false, leave captured pages to an `exitgate worker` of your own.",
 }
 _READ_AT_START = (*_OWN, "confdir", "cert_passphrase", "ssl_verify_upstream_trusted_")
 
@@ -73,14 +75,20 @@ def check(options: OptManager, changed: Sequence[str] = ()) -> None:
 
 
 def settings(options: OptManager) -> Settings:
-    policy, state, store, dns = (getattr(options, name) or os.environ.get(name.upper()) for name in _OWN)
+    given = (getattr(options, name) or os.environ.get(name.upper()) for name in _OWN)
+    policy, state, store, dns, worker = given
     if not policy:
         raise ExitgateError("no policy is set: add --set exitgate_policy=FILE")
+    try:
+        page_worker = TypeAdapter(bool).validate_python(worker or True)
+    except ValueError:
+        raise ExitgateError(f"exitgate_worker must be true or false, not {worker!r}") from None
     roots = options.ssl_verify_upstream_trusted_ca
     return Settings(
         state=State((Path(state) if state else default_state_path()).expanduser().absolute()),
         policy=Path(policy).expanduser(),
         store=store or None,
+        page_worker=page_worker,
         dns=tuple(map(parse_name_server, dns.split(","))) if dns else (),
         upstream_ca=Path(roots).expanduser() if roots else None,  # For issuers and OAuth servers.
         log_keep_seconds=90 * 86400,

@@ -118,6 +118,7 @@ def test_a_script_that_fails_to_reload_leaves_the_policy_in_force(
         ("exitgate_policy=", "no policy is set"),
         ("exitgate_policy=missing.yaml", "missing.yaml"),
         ("exitgate_policy=invalid.yaml", "invalid.yaml"),
+        ("exitgate_worker=maybe", "must be true or false"),
         ("ignore_hosts=.*", "ignore_hosts cannot be used"),
         ("tcp_hosts=.*", "tcp_hosts cannot be used"),
         ("ssl_insecure=true", "ssl_insecure cannot be used"),
