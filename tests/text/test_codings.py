@@ -1,11 +1,17 @@
 import gzip
 import random
+import threading
 import tracemalloc
 import zlib
+from types import SimpleNamespace
 
 import brotli
 import pytest
 
+from exitgate.policy.filters import ScrubFilter, TermFilter
+from exitgate.policy.leaks.search import Search
+from exitgate.policy.scrub import Scrubber
+from exitgate.policy.terms import Terms
 from exitgate.text.codings import PIECE_BYTES, CorruptBody, Decoder, UnknownCoding, zstd
 
 BODY = random.Random(1).randbytes(40_000) + b"harbour " * 40_000
@@ -41,6 +47,43 @@ def test_any_chunking_gives_the_body(coding, encode):
         (b"", 1),
     ]:
         assert decode(coding, encode(body), size) == body
+
+
+@each_coding
+@pytest.mark.parametrize("size", [777, 1 << 30])
+def test_stepwise_decoding_gives_the_same_body_and_the_same_errors(coding, encode, size):
+    decoder, data = Decoder(coding, stepwise=True), encode(BODY)
+    pieces = [piece for at in range(0, len(data), size) for piece in decoder.feed(data[at : at + size])]
+    decoder.close()
+    assert b"".join(pieces) == BODY
+    with pytest.raises(CorruptBody):
+        list(decoder.feed(b"smuggled"))
+
+
+@pytest.mark.parametrize(
+    "new_feed",
+    [
+        lambda: Decoder("gzip, br", stepwise=True).feed,
+        lambda: ScrubFilter(Scrubber({b"the-secret-value"}), "gzip, br").feed,
+        lambda: TermFilter([Terms(["Hotel Group"])], "gzip, br").feed,
+        lambda: Search("gzip, br").feed,
+    ],
+)
+def test_a_long_call_into_brotli_does_not_hold_up_the_caller(monkeypatch, new_feed):
+    may_go_on, finished, real = threading.Event(), threading.Event(), brotli.Decompressor()
+
+    def process(*arguments, **options):
+        may_go_on.wait(20)
+        finished.set()
+        return real.process(*arguments, **options)
+
+    monkeypatch.setattr(brotli, "Decompressor", lambda: SimpleNamespace(process=process))
+    steps = new_feed()(brotli.compress(gzip.compress(b"a short body")))
+
+    assert not any([next(steps), next(steps), finished.is_set()])
+    may_go_on.set()
+    list(steps)
+    assert real.is_finished()
 
 
 @each_coding

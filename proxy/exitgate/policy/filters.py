@@ -45,7 +45,7 @@ class ScrubFilter:
         self, scrubber: Scrubber | Callable[[], Scrubber], coding: str = "", cap: float = float("inf")
     ) -> None:
         try:
-            self._decoder = Decoder(coding)
+            self._decoder = Decoder(coding, stepwise=True)
         except UnknownCoding:
             raise unscrubbable("has an unknown content coding") from None
         self._current = scrubber if callable(scrubber) else lambda: scrubber
@@ -126,7 +126,7 @@ class TermFilter:
         self._declared = bool(coding)
         if coding:
             try:
-                self._inflated = _Inflated(lists, Decoder(coding), cap)
+                self._inflated = _Inflated(lists, Decoder(coding, stepwise=True), cap)
             except UnknownCoding:
                 raise _unsearchable("has an unknown content coding") from None
 
@@ -180,7 +180,7 @@ class _Inflated:
             if self.text.size > FREE_INFLATION_BYTES + MAX_INFLATION * compressed_size:
                 message = f"The upload expands to over {MAX_INFLATION} times its size: compress it less."
                 raise Refusal(Code.REQUEST_TOO_LARGE, message)
-            for start in range(0, len(piece), _STEP_BYTES):
+            for start in range(0, len(piece) or 1, _STEP_BYTES):
                 self.text.feed(piece[start : start + _STEP_BYTES])
                 yield
         if self._marks and self._marks[-1][0] == self.text.size:

@@ -2,7 +2,8 @@
 
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Protocol
 
 import brotli
@@ -22,6 +23,8 @@ _INPUT_BYTES = 16 * 1024
 _MAX_IDLE_BYTES = 1024 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"
 _ZSTD_WINDOW_LOG = 23  # RFC 9659: 8 MiB
+_STEP_SECONDS = 0.0005
+_THREADS = ThreadPoolExecutor(2, "brotli")
 
 
 class UnknownCoding(ValueError):
@@ -108,10 +111,32 @@ class _Brotli:
         return bool(self._stream.is_finished())
 
     def decode(self, data: bytes) -> Iterator[bytes]:
-        # The library's limit is where its buffer stops doubling, so the output can be twice as long.
-        while output := self._stream.process(data, output_buffer_limit=PIECE_BYTES // 2):
+        while output := self._process(data):
             yield from _slices(output, PIECE_BYTES)
             data = b""
+
+    def _process(self, data: bytes) -> bytes:
+        # The library's limit is where its buffer stops doubling, so the output can be twice as long.
+        return bytes(self._stream.process(data, output_buffer_limit=PIECE_BYTES // 2))
+
+
+class _StepwiseBrotli(_Brotli):
+    """The library fills a window of up to 16 MiB in one call, so a thread makes the calls."""
+
+    def decode(self, data: bytes) -> Iterator[bytes]:
+        while output := (yield from self._wait_for(data)):
+            yield from _slices(output, PIECE_BYTES)
+            data = b""
+
+    def _wait_for(self, data: bytes) -> Generator[bytes, None, bytes]:
+        """The wait is short but does block, so that the time is charged to the caller like any work."""
+        call = _THREADS.submit(self._process, data)
+        try:
+            while not wait([call], _STEP_SECONDS).done:
+                yield b""
+        finally:
+            call.cancel()
+        return call.result()
 
 
 class _Zstd:
@@ -145,9 +170,12 @@ _LAYERS: dict[str, Callable[[], _Layer]] = {
 
 
 class Decoder:
-    """Decodes one body. The caller caps the total, by no longer asking for pieces."""
+    """Decodes one body. The caller caps the total, by no longer asking for pieces.
 
-    def __init__(self, content_encoding: str) -> None:
+    `stepwise` is for an event loop: no piece then takes long to come, but some are empty.
+    """
+
+    def __init__(self, content_encoding: str, *, stepwise: bool = False) -> None:
         names = [name.strip().lower() for name in content_encoding.split(",")]
         names = [name for name in names if name not in ("", "identity")]
         if len(names) > MAX_CODINGS:
@@ -155,7 +183,8 @@ class Decoder:
         for name in names:
             if name not in _LAYERS:
                 raise UnknownCoding(f"unknown content coding '{printable(name, 40)}'")
-        self._layers = [_LAYERS[name]() for name in reversed(names)]
+        layers = _LAYERS | {"br": _StepwiseBrotli} if stepwise else _LAYERS
+        self._layers = [layers[name]() for name in reversed(names)]
         self._started = False
         self._idle_bytes = 0
 
@@ -184,7 +213,7 @@ class Decoder:
             if self._idle_bytes > _MAX_IDLE_BYTES:
                 raise CorruptBody("the stacked codings expand to data that holds no content")
             for piece in self._layers[depth].decode(part):
-                yield from self._decode(piece, depth + 1)
+                yield from self._decode(piece, depth + 1) if piece else [b""]
 
 
 def _slices(data: bytes, size: int) -> Iterator[bytes]:

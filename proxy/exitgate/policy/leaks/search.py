@@ -82,7 +82,7 @@ class Search:
         # aws-chunked only frames the bytes, which stay readable.
         if coding := re.sub(r"(?i)\b(?:aws-chunked|identity)\b", "", coding).strip(", "):
             try:
-                self._decoder = Decoder(coding)
+                self._decoder = Decoder(coding, stepwise=True)
             except UnknownCoding:
                 raise _unsearchable("has an unknown content coding") from None
         self._encoded = _Text(self, packed=False)
@@ -97,7 +97,7 @@ class Search:
         try:
             for piece in self._decoder.feed(chunk):
                 self.charge(len(piece))
-                yield from self._contents.feed(piece)
+                yield from self._contents.feed(piece) if piece else [None]
         except CorruptBody:
             raise _unsearchable("does not match its content coding") from None
 
