@@ -39,6 +39,10 @@ class Count:
         self._limit, self._total = limit, total
         self.now = 0
 
+    @property
+    def has_plenty(self) -> bool:
+        return 2 * self.now < self._limit and (self._total is None or self._total.has_plenty)
+
     def enter(self) -> bool:
         if self.now >= self._limit or (self._total and not self._total.enter()):
             return False

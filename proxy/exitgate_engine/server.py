@@ -148,6 +148,10 @@ class Server:
         name = peer[0] if peer else "0.0.0.0"
         source = self._sources[name] = self._sources.get(name) or self._new_source(name)
         counted = bool(peer) and source.connections.enter()
+        if source.connections.has_plenty:
+            # The loop accepts one connection in a turn. Each uses up its source's turn, so a burst leaves the
+            # kernel's queue before it is served, and whoever is behind it need not wait.
+            source.share.spend(self._shares.quantum)
         metrics.CONNECTIONS.inc()
         connection.share, connection.on_lost = (
             source.share,

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -54,3 +55,23 @@ def test_nothing_is_dialled_for_a_client_that_has_left(gate, tls_origin):
         assert b" 200 " in raw.read_until(last, b"\r\n\r\n")
 
     assert eventually(lambda: tls_origin.connections) == 1
+
+
+def test_a_new_connection_does_not_wait_for_those_that_another_source_queued_before_it(gate, tls_origin):
+    (process,) = gate.processes()
+    other = busy.Busy(gate.port, gate.ca, tls_origin.port)
+    for source in (busy.SOURCE, "127.0.0.1"):  # Turns are short only once the process has seen two clients.
+        with socket.create_connection(("127.0.0.1", gate.port), 60, (source, 0)) as sock:
+            sock.sendall(b"GET http://first.test/ HTTP/1.1\r\nHost: first.test\r\n\r\n")
+            raw.read_until(sock, b"\r\n\r\n")
+
+    os.kill(process, signal.SIGSTOP)
+    try:
+        other.sockets += [other.ask_to_connect("bad.test") for _ in range(400)]
+        gate.connect().sendall(b"GET http://quiet.test/ HTTP/1.1\r\nHost: quiet.test\r\n\r\n")
+    finally:
+        os.kill(process, signal.SIGCONT)
+
+    eventually(lambda: len(gate.log()) == 403)
+    other.close()
+    assert [record["host"] for record in gate.log()].index("quiet.test") < 200
