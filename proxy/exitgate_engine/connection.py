@@ -15,14 +15,11 @@ from typing import Protocol, cast
 from exitgate_addons.driver import ClientLeft
 from exitgate_addons.shares import FULL_WINDOW, LEAST_WINDOW, Share
 from exitgate_addons.timing import Deadline, Waiter
+from exitgate_engine.tls_records import TlsRecords, Wrap
 
 LINGER_SECONDS = 5
 SLOW_READER_SECONDS = 300
 
-# OpenSSL's buffers never shrink, so it is given little at a time.
-_TLS_SLICE = 32 * 1024
-_RECORD_BYTES = 16 * 1024
-_RECORDS_PER_STEP = 32
 _HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)  # Only Linux tells of a half-close.
 # Every connection reads into this, and copies out what it got before another can.
 _INPUT = memoryview(bytearray(FULL_WINDOW))
@@ -53,7 +50,7 @@ class Connection(asyncio.BufferedProtocol):
     def __init__(self, opened: Callable[["Connection"], None]) -> None:
         """`opened` must set `share`."""
         self.on_lost: Callable[[], None] | None = None
-        self.tls: ssl.SSLObject | None = None
+        self.tls: TlsRecords | None = None
         self.deadline = Deadline(self._overdue)
         self.linger: float = LINGER_SECONDS
         self.congested = self.closing = self.lost = self.input_ended = False
@@ -64,8 +61,8 @@ class Connection(asyncio.BufferedProtocol):
         self._gone: asyncio.Event | None = None
         self._arrival = Waiter()
         self._pauses: set[str] = set()
-        self._encrypted = self._unread = b""
-        self._undecrypted = self._deferred = self._end_reported = False
+        self._unread = b""
+        self._deferred = self._end_reported = False
         self._held = self._held_by_receiver = self._output_size = 0
         self._output: list[bytes] = []
 
@@ -76,7 +73,7 @@ class Connection(asyncio.BufferedProtocol):
 
     @property
     def alpn(self) -> str | None:
-        return self.tls.selected_alpn_protocol() if self.tls else None
+        return self.tls.alpn if self.tls else None
 
     def fileno(self) -> int:
         return int(self.transport.get_extra_info("socket").fileno())
@@ -136,7 +133,7 @@ class Connection(asyncio.BufferedProtocol):
         if self.tls is None:
             self._unread += data
         else:
-            self._encrypted += data
+            self.tls.add_input(data)
         if self._deferred:
             self.pause("turn", True)
             self._account()
@@ -215,7 +212,8 @@ class Connection(asyncio.BufferedProtocol):
             (self.transport.pause_reading if self._pauses else self.transport.resume_reading)()
 
     def _account(self) -> None:
-        held = 0 if self.lost else len(self._encrypted) + len(self._unread) + self._held_by_receiver
+        encrypted = len(self.tls.input) if self.tls else 0
+        held = 0 if self.lost else encrypted + len(self._unread) + self._held_by_receiver
         self.share.hold(held - self._held)
         self._held = held
 
@@ -254,8 +252,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def _step(self) -> bool:
         """Return true if there is more to do."""
-        if (self._encrypted or self._undecrypted) and not (self._unread and self._receiver):
-            self._decrypt()
+        if self.tls and self.tls.has_input and not (self._unread and self._receiver):
+            self._decrypt(self.tls)
         if self._receiver is None:
             self.pause("unread", len(self._unread) >= self.share.window)
             self._account()
@@ -263,7 +261,7 @@ class Connection(asyncio.BufferedProtocol):
         elif self._unread:
             data, self._unread = self._unread, b""
             self._receiver.received(data)
-        return bool(self._encrypted or self._undecrypted or (self._unread and self._receiver))
+        return bool((self.tls and self.tls.has_input) or (self._unread and self._receiver))
 
     def _report_end(self) -> None:
         self._arrival.wake()
@@ -277,7 +275,9 @@ class Connection(asyncio.BufferedProtocol):
                 receiver.ended(orderly=False)
 
     def _discard_input(self) -> None:
-        self._encrypted, self._unread, self._undecrypted = b"", b"", False
+        self._unread = b""
+        if self.tls:
+            self.tls.discard_input()
 
     def _read_remaining(self) -> None:
         """A failed write ends the transport with input unread, such as an early answer to an upload."""
@@ -298,56 +298,32 @@ class Connection(asyncio.BufferedProtocol):
             lambda incoming, outgoing: context.wrap_bio(incoming, outgoing, server_side=True)
         )
 
-    async def start_tls(self, wrap: Callable[[ssl.MemoryBIO, ssl.MemoryBIO], ssl.SSLObject]) -> ssl.SSLObject:
+    async def start_tls(self, wrap: Wrap) -> TlsRecords:
         """Shake hands. Raises ssl.SSLError, or ConnectionError if the peer leaves."""
         self.flush()
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        tls = wrap(self._incoming, self._outgoing)
-        while True:
-            try:
-                tls.do_handshake()
-                break
-            except ssl.SSLWantReadError:
-                pass
-            finally:
-                self._send_records()
-            if not (data := await self.read()):
-                raise ConnectionResetError("the peer left during the TLS handshake")
-            self._incoming.write(data[:_TLS_SLICE])
-            self.unread(data[_TLS_SLICE:])
-        self.tls = tls
-        self._encrypted, self._unread, self._undecrypted = self._unread, b"", self._incoming.pending > 0
-        while self._encrypted or self._undecrypted:
-            self._decrypt()
+        tls = TlsRecords(wrap)
+        try:
+            while not tls.shake_hands():
+                self._send_records(tls)
+                if not (data := await self.read()):
+                    raise ConnectionResetError("the peer left during the TLS handshake")
+                tls.add_input(data)
+        finally:
+            self._send_records(tls)
+        tls.add_input(self._unread)
+        self.tls, self._unread = tls, b""
+        while tls.has_input:
+            self._decrypt(tls)
         return tls
 
-    def _decrypt(self) -> None:
-        tls, incoming, encrypted = self.tls, self._incoming, memoryview(self._encrypted)
-        assert tls is not None
-        pieces, taken, closed = [self._unread], 0, False
-        for _ in range(_RECORDS_PER_STEP):
-            if not incoming.pending:
-                if taken == len(encrypted):
-                    break
-                taken += incoming.write(encrypted[taken : taken + _TLS_SLICE])
-            try:
-                pieces.append(tls.read(_RECORD_BYTES))
-                closed = not pieces[-1]
-            except ssl.SSLWantReadError:
-                pass
-            except ssl.SSLZeroReturnError:
-                closed = True
-            if closed:
-                self.input_ended = True
-                break
-        self._unread = b"".join(pieces)
-        self._encrypted = b"" if closed else self._encrypted[taken:]
-        self._undecrypted = not closed and incoming.pending > 0
-        self._send_records()
+    def _decrypt(self, tls: TlsRecords) -> None:
+        self._unread += tls.decrypt()
+        self.input_ended |= tls.ended
+        self._send_records(tls)
 
-    def _send_records(self) -> None:
-        if self._outgoing.pending and not self.transport.is_closing():
-            self.transport.write(self._outgoing.read())
+    def _send_records(self, tls: TlsRecords) -> None:
+        if (records := tls.take_output()) and not self.transport.is_closing():
+            self.transport.write(records)
 
     # Output.
 
@@ -378,25 +354,17 @@ class Connection(asyncio.BufferedProtocol):
         self._output_size = 0
         if not data or self.transport.is_closing():
             return
-        self.transport.write(data if self.tls is None else self._encrypt(self.tls, data))
-
-    def _encrypt(self, tls: ssl.SSLObject, data: bytes) -> bytes:
-        records = []
         try:
-            for start in range(0, len(data), _TLS_SLICE):
-                tls.write(data if len(data) <= _TLS_SLICE else memoryview(data)[start : start + _TLS_SLICE])
-                records.append(self._outgoing.read())
+            self.transport.write(data if self.tls is None else self.tls.encrypt(data))
         except ssl.SSLError:
             asyncio.get_running_loop().call_soon(self.abort)
-        return b"".join(records)
 
     def write_eof(self) -> None:
         """Say that no more will be written, and go on reading."""
         self.flush()
         if self.tls is not None:
-            with contextlib.suppress(ssl.SSLError):
-                self.tls.unwrap()
-            self._send_records()
+            self.tls.end()
+            self._send_records(self.tls)
         if not self.transport.is_closing() and not self.input_ended:
             with contextlib.suppress(OSError):  # The peer has reset it, which the loop will report.
                 self.transport.write_eof()

@@ -67,7 +67,7 @@ class OriginTls:
             return context.wrap_bio(incoming, outgoing, server_hostname=host.name)
 
         try:
-            return (await connection.start_tls(wrap)).selected_alpn_protocol() == "h2"
+            return (await connection.start_tls(wrap)).alpn == "h2"
         except ssl.SSLCertVerificationError as error:
             message = f"The certificate of {host} was not accepted: {error.verify_message.rstrip('.')}."
             raise Refusal(Code.UPSTREAM_TLS_FAILED, message) from None
