@@ -41,7 +41,7 @@ def check(
 ) -> None:
     """Explain the verdict on a URL without opening a socket. Exits with 1 if it would be refused or wait."""
     from exitgate.cli.asker import claims_of, client_for
-    from exitgate.cli.supposed import check_body, supposed_message, with_content
+    from exitgate.cli.supposed import check_guards, supposed_message, with_content
     from exitgate.config.load import load_policy
     from exitgate.policy.decide import Request, Verdict, decide_internal, rehearse
     from exitgate.policy.fields import METHOD
@@ -68,8 +68,8 @@ def check(
             if request.content:
                 reading = request.content.reading(verdict.allow.rule.reader if verdict.allow else None)
                 operations = list(map(str, reading.operations))
-            if verdict.allow and data:
-                check_body(client, verdict.allow, request, message)
+            if verdict.allow:
+                check_guards(client, verdict.allow, request, message)
     except Refusal as refusal:
         verdict = Verdict(None, refusal)
     except ValueError as error:

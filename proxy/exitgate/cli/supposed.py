@@ -4,14 +4,16 @@ import io
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from exitgate.errors import ExitgateError
 from exitgate.policy.codes import Code, Refusal
-from exitgate.policy.decide import Request, readers, tunnels
+from exitgate.policy.credentials import inside_basic
+from exitgate.policy.decide import Request, decide, readers, refuse_private_terms, tunnels
 from exitgate.policy.fields import TOKEN
+from exitgate.policy.headers import overriding_methods
 from exitgate.policy.identity import Client
 from exitgate.policy.model import Allow
 from exitgate.policy.units import format_size
@@ -55,17 +57,44 @@ def with_content(client: Client, request: Request, message: Message) -> Request:
     return request._replace(content=read(message, needed, websocket=request.websocket))
 
 
-def check_body(client: Client, allow: Allow, request: Request, message: Message) -> None:
-    """Raise the Refusal that the body would meet under the rule that admits it."""
-    from exitgate.policy.filters import TermFilter
-
+def check_guards(client: Client, allow: Allow, request: Request, message: Message) -> None:
+    """Raise the Refusal that the head or the body would meet under the rule that admits the request."""
     if message.size > (cap := allow.limits.request_bytes):
         text = f"The upload is over the limit of {format_size(cap)}."
         raise Refusal(Code.REQUEST_TOO_LARGE, text, rule=allow.label)
-    if client.profile.terms and allow.rule.private_terms == "refuse" and not tunnels(allow, request.target):
-        terms = TermFilter(client.profile.terms, message.header("content-encoding"), cap)
-        message.body.seek(0)
-        while chunk := message.body.read(PIECE_BYTES):
-            for _ in terms.feed(chunk):
-                pass
-        terms.close()
+    if tunnels(allow, request.target):
+        return
+    for method in overriding_methods(message.fields):
+        decide(client.profile, request._replace(method=method, has_body=False), client.space).enforce()
+    coding = b",".join(value for name, value in message.fields if name == b"content-encoding").decode(
+        "latin-1"
+    )
+    if client.profile.terms and allow.rule.private_terms == "refuse":
+        from exitgate.policy.filters import TermFilter
+
+        for _, value in message.fields:
+            refuse_private_terms(
+                client.profile, (inside_basic(value) or value).decode(errors="surrogateescape")
+            )
+        if request.has_body:
+            terms = TermFilter(client.profile.terms, coding, cap)
+            _feed(terms.feed, message)
+            terms.close()
+    if client.profile.credentials_under(allow.rule) == "refuse":
+        from exitgate.policy.leaks import search
+
+        kinds = search.in_head(request.method.encode(), request.target.url.encode(), tuple(message.fields))
+        if request.has_body and not kinds:
+            body = search.Search(coding)
+            _feed(body.feed, message)
+            body.flush()
+            kinds = body.kinds
+        if kinds:
+            raise search.refusal(kinds)
+
+
+def _feed(feed: Callable[[bytes], Iterable[object]], message: Message) -> None:
+    message.body.seek(0)
+    while chunk := message.body.read(PIECE_BYTES):
+        for _ in feed(chunk):
+            pass
