@@ -26,7 +26,9 @@ _URL = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]{0,30}:/")
 
 # The names below are folded, since Gemini takes each in two spellings.
 _OFFLINE_GEMINI_TOOLS = ("functiondeclarations", "computeruse")
-_FETCHING_OPTIONS = {"mcpservers", "websearchoptions", "searchparameters", "datasources", "plugins"}
+_FETCHING_OPTION = re.compile(r"search|\A(?:mcpservers|datasources|plugins)\Z")
+# Vendors that copy an API take a URL in these, where the original takes only base64 or an id.
+_MEDIA = {"data", "filedata", "fileid", "image", "images", "audio", "video", "videos"}
 _STORED_SETTINGS = {
     "prompt",
     "cachedcontent",
@@ -35,6 +37,9 @@ _STORED_SETTINGS = {
 _SCHEMAS = {"inputschema", "outputschema", "parameters", "parametersjsonschema", "schema", "jsonschema"}
 _DATA = _SCHEMAS | {"responseschema", "responsejsonschema", "functiondeclarations", "inputexamples"}
 _DATA |= {"metadata", "labels", "logitbias", "args", "arguments", "response", "citations", "annotations"}
+_DATA |= {"clientmetadata"}
+# Each is a key and its parent, under which a request repeats what a tool has already done.
+_PAST_ACTIONS = {("url", "action"), ("env", "action"), ("url", "sources")}
 _TOOL_USES = ("tool_use", "server_tool_use", "mcp_tool_use")
 _PAST_RESULTS = ("web_search_result", "web_fetch_result")
 _OUTPUT_LIMITS = {"maxtokens", "maxcompletiontokens", "maxoutputtokens"}
@@ -114,15 +119,14 @@ class _Walk:
             self.fetches += _fetching_options(node)
         for key, value in members.items():
             own_input = key == "input" and parent == "content" and kind in _TOOL_USES
-            past_url = key == "url" and (
-                parent in ("action", "sources") or (parent == "content" and kind in _PAST_RESULTS)
-            )
-            if not (key in _DATA or own_input or past_url):
+            own_text = key == "data" and parent == "source" and kind == "text"
+            past_url = key == "url" and parent == "content" and kind in _PAST_RESULTS
+            if not (key in _DATA or own_input or own_text or past_url or (key, parent) in _PAST_ACTIONS):
                 self.visit(value, key)
 
 
 def _is_link(key: str, text: str) -> bool:
-    if key in ("filedata", "fileid"):
+    if key in _MEDIA:
         return bool(_URL.match(text))
     return key.endswith(("url", "uri", "urls", "uris")) and not _UPLOADED.match(text)
 
@@ -146,5 +150,6 @@ def _fetching_options(body: dict[str, Any]) -> Iterator[str]:
     for key, value in body.items():
         name = fold(key)
         text_prompt = name == "prompt" and not isinstance(value, dict)
-        if name in _FETCHING_OPTIONS | _STORED_SETTINGS and value not in (None, []) and not text_prompt:
+        fetches = name in _STORED_SETTINGS or _FETCHING_OPTION.search(name)
+        if fetches and value not in (None, []) and value is not False and not text_prompt:
             yield key
