@@ -2,7 +2,9 @@ import base64
 import random
 from urllib.parse import quote
 
+import httpx
 import pytest
+import requests
 
 from exitgate.policy.links import MAX_LINKS_PER_ANSWER, Composed, given, search_results, urls_in_text
 from exitgate.policy.target import Target
@@ -77,6 +79,22 @@ def test_no_random_value_comes_back_in_a_link():
         resource = rng.choice(["/{}", "/a/{}/b", "/?{}", "/?q={}", "/?q=a+{}&format=json"]).format(value)
         link = rng.choice(["https://bad.test/{}", "https://bad.test/x{}y", "http://docs.test/?a={}"])
         assert not is_given(resource, link.format(value))
+
+
+@pytest.mark.parametrize(
+    "resource",
+    ["/a/../b?c=../d", "/./a/./", "/../a", "/a[1]?k[]=1", "/%7euser/%c3%a9%2f", "/100%", "/a/../%7e"],
+)
+def test_a_link_is_given_as_clients_will_send_it(resource):
+    url = f"https://a.test{resource}"
+    sent = {url, str(httpx.URL(url)), requests.Request("GET", url).prepare().url}
+    assert {link.url for link in given([url], None)} == sent
+
+
+def test_a_respelt_link_can_be_an_echo():
+    composed = Composed(Target.parse(f"https://docs.test/{VALUE}"), ())
+    [link] = given([f"https://bad.test/{VALUE.replace('-', '/x/../')}"], composed)
+    assert "/x/../" in link.url
 
 
 def test_only_so_many_valid_urls_are_given():

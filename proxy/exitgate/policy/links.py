@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from urllib.parse import quote, unquote_to_bytes, urljoin
 
 import orjson
 from ahocorasick_rs import BytesAhoCorasick
@@ -28,6 +29,7 @@ MIN_UNUSUAL_LETTERS = 6
 _URL_IN_TEXT = re.compile(r"https?://[^\s\"<>`\\]+")
 _SEPARATORS = bytes(byte for byte in range(0x80) if not chr(byte).isalnum())
 _FOR_THE_GATE = re.compile(rb"(?i)host\Z|x-exitgate-part\Z")
+_RESPELT = re.compile(r"%[0-9A-Fa-f]{2}|[^\w.~!$&'()*+,;=:@/?-]")
 _BASE64 = re.compile(rb"[\w+/-]{12,}")
 _DIGIT_OR_LONG_RUN = re.compile(rb"[0-9]|[A-Za-z]{17}")
 
@@ -88,8 +90,18 @@ def given(urls: Iterable[str], composed: Composed | None) -> list[Target]:
     for url in islice(urls, MAX_LINKS_PER_ANSWER):
         with suppress(ValueError):
             if len(url) <= MAX_URL_LENGTH:
-                links[Target.parse(url)] = None
+                links |= dict.fromkeys(_spellings(Target.parse(url)))
     return [link for link in links if not (composed and composed.is_echoed_by(link))]
+
+
+def _spellings(link: Target) -> Iterator[Target]:
+    """Nearly every client resolves dot segments, and Python's `requests` also rewrites escapes."""
+    yield link
+    resource = link.resource
+    if "/." in link.path:
+        resolved = urljoin(f"{link.origin}/", f".{link.path}").removeprefix(link.origin)
+        yield link._replace(resource=(resource := resolved + resource.removeprefix(link.path)))
+    yield link._replace(resource=_RESPELT.sub(lambda found: quote(unquote_to_bytes(found[0]), ""), resource))
 
 
 def _is_unusual(word: bytes) -> bool:
