@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from exitgate.verify.mocks.origin import Origin, Reply
+from tests.endurance.vitals import Growth
 from tests.support.gate import clean_environment, exitgate, local
 from tests.support.packages import GIT_VARIABLES, Repository
 
@@ -43,9 +44,12 @@ def remote(server, tmp_path):
 class Clone:
     def __init__(self, folder, server, gate):
         self.folder, self._server = folder, server
-        proxy = {"https_proxy": gate.url, "GIT_SSL_CAINFO": str(gate.ca), "HOME": str(folder)}
-        self._variables = clean_environment(**GIT_VARIABLES, **proxy)
+        self.go_through(gate)
         folder.mkdir()
+
+    def go_through(self, gate):
+        proxy = {"https_proxy": gate.url, "GIT_SSL_CAINFO": str(gate.ca), "HOME": str(self.folder)}
+        self._variables = clean_environment(**GIT_VARIABLES, **proxy)
 
     def url(self, rule="agent"):
         return self._server.url(f"{rule}.ok.test", "/repo.git")
@@ -148,6 +152,28 @@ def test_a_push_in_chunks_is_judged_too(clone, remote):
     assert "git push refs/heads/main is not allowed" in clone.push("HEAD:main")
     assert not clone.push("HEAD:agent/a")
     assert remote.git("rev-parse", "agent/a") == tip
+
+
+@pytest.mark.system
+def test_a_large_push_is_judged_searched_and_sent_in_bounded_memory(clone, remote, server, serve):
+    rule = local(
+        "force.ok.test", server, git={"push": AGENT, "force": True}, credentials="refuse", record=True
+    )
+    gate, size = serve({"allow": [rule]}), 100 << 20
+    # The mock origin is slow to join many chunks, so git is given the room to state a length.
+    clone.git("config", "http.postBuffer", str(2 * size))
+    clone.git("config", "core.compression", "0")
+    clone.go_through(gate)
+    remote.git("config", "core.compression", "0")
+    clone.commit()
+    assert not clone.push("HEAD:refs/heads/agent/a", rule="force")
+    # No commit proves a forced push, so the gate walks its pack to the end.
+    tip = clone.commit("--amend", data=random.Random(1).randbytes(size))
+    growth = Growth(*gate.processes())
+    assert not clone.push("--force", "HEAD:agent/a", rule="force")
+    assert growth.peak < size / 3
+    assert remote.git("rev-parse", "agent/a") == tip
+    assert gate.record(operations=["git force-push refs/heads/agent/a"])["bytes_up"] > size
 
 
 def test_learn_writes_a_rule_for_the_refs_that_were_pushed(clone, server, names, authority):
