@@ -179,6 +179,42 @@ def test_a_sandbox_gets_its_profiles_placeholders(profile):
     assert given == without | wanted
 
 
+def with_a_secret(name, **entry):
+    return entry | {"secrets": {"name": name, "from_env": name, "hosts": "ok.test", "header": "X-Key"}}
+
+
+TEAMS = [
+    with_a_secret("SEARCH", files="teams/search.yaml", profiles=["{team}", "{team}-*"]),
+    with_a_secret("ADS", files="teams/ads/*.yaml", profiles="ads.*"),
+    with_a_secret("REST", files="teams/*.yaml", profiles="{team}-crawler"),
+]
+
+
+@pytest.mark.parametrize(
+    ("include", "profile", "wanted"),
+    [
+        ("teams/*.yaml", "search", []),
+        (TEAMS, "search-crawler", ["SEARCH"]),
+        (TEAMS, "ads.eu", ["ADS"]),
+        (TEAMS, "adsx-crawler", ["REST"]),
+    ],
+)
+def test_a_teams_profile_gets_the_placeholders_of_its_entry(include, profile, wanted):
+    values = {"policy": {"include": include}, "sandbox": {"profile": profile}}
+    given = variables(find(render(values), "PodTemplate", "sandbox"))
+    assert [name for name, value in given.items() if value == f"exitgate-placeholder-{name}"] == wanted
+
+
+@pytest.mark.parametrize(
+    ("include", "words"),
+    [(TEAMS, "admits that name"), ([with_a_secret("A", files="a.yaml"), "b.yaml"], "different secrets")],
+)
+def test_the_chart_does_not_guess_a_teams_entry(include, words):
+    done = helm("template", {"policy": {"include": include}, "sandbox": {"profile": "b"}}, check=False)
+    assert done.returncode
+    assert words in done.stderr
+
+
 def test_only_the_relay_holds_the_credential():
     for relay in {"enabled": True}, {"enabled": True, "tokenAudience": "exitgate"}:
         spec = pod_of(find(render({"sandbox": {"relay": relay}}), "PodTemplate", "sandbox"))["spec"]

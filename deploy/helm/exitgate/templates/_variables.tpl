@@ -28,8 +28,11 @@
 {{- $section := .Values.policy }}
 {{- if ne $profile "default" }}
   {{- $profiles := .Values.policy.profiles | default dict }}
-  {{- if not (hasKey $profiles $profile) }}{{ fail (printf "sandbox.profile: policy.profiles has no %q." $profile) }}{{ end }}
-  {{- $section = get $profiles $profile | default dict }}
+  {{- if hasKey $profiles $profile }}
+    {{- $section = get $profiles $profile | default dict }}
+  {{- else }}
+    {{- $section = include "exitgate.sandbox.includeEntry" . | fromJson }}
+  {{- end }}
 {{- end }}
 {{- $origins := list }}
 {{- range $secret := include "exitgate.asList" $section.secrets | fromJsonArray }}
@@ -61,6 +64,34 @@
 {{- if $origins }}
 - {name: GIT_CONFIG_COUNT, value: "{{ len $origins | mul 2 }}"}
 {{- end }}
+{{- end }}
+
+{{/* The `include` entry that gives a team's profile its secrets. Helm cannot read the files, so it goes by the bounds. */}}
+{{- define "exitgate.sandbox.includeEntry" -}}
+{{- $profile := .Values.sandbox.profile }}
+{{- $fitting := list }}
+{{- $settled := false }}
+{{- range $entry := include "exitgate.asList" .Values.policy.include | fromJsonArray }}
+  {{- if kindIs "string" $entry }}{{ $entry = dict "files" $entry }}{{ end }}
+  {{- $files := toString $entry.files }}
+  {{- $team := regexMatch "[*?[]" $files | ternary "*" (base $files | trimSuffix (ext $files)) }}
+  {{- $bounded := not (kindIs "invalid" $entry.profiles) }}
+  {{- $fits := not $bounded }}
+  {{- range include "exitgate.asList" $entry.profiles | fromJsonArray }}
+    {{- $pattern := toString . | replace "{team}" $team | regexQuoteMeta | replace "\\*" ".*" }}
+    {{- $fits = or $fits (regexMatch (printf "^%s$" $pattern) $profile) }}
+  {{- end }}
+  {{- if and $fits (not $settled) }}
+    {{- $fitting = append $fitting (dict "secrets" (include "exitgate.asList" $entry.secrets | fromJsonArray)) }}
+    {{- $settled = and $bounded (ne $team "*") }}
+  {{- end }}
+{{- end }}
+{{- if not $fitting }}
+  {{- fail (printf "sandbox.profile: policy.profiles has no %q, and no entry of policy.include admits that name." $profile) }}
+{{- else if gt (len (uniq $fitting)) 1 }}
+  {{- fail (printf "sandbox.profile: %q could come from entries of policy.include with different secrets. Narrow their `profiles`." $profile) }}
+{{- end }}
+{{- first $fitting | toJson }}
 {{- end }}
 
 {{/* Where a policy takes a list, it also takes one value. */}}
