@@ -14,7 +14,7 @@ from exitgate.config.secret_values import MAX_RETIRED, SecretValues
 from exitgate.config.settings import Settings
 from exitgate.config.state import State
 from exitgate.errors import ExitgateError
-from exitgate.launch import refresh
+from exitgate.launch import refresh, secret_watch
 from exitgate.launch.refresh import Background, Fetched, Refresher
 from exitgate.launch.secret_sources import fetch_secret
 from exitgate.policy.document import SecretRule
@@ -217,6 +217,22 @@ def test_a_command_that_hangs_holds_back_nothing_and_ends_with_the_gate(tmp_path
 
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
+
+
+@pytest.mark.parametrize("program", ["./token", "token"])
+def test_a_program_that_appears_after_the_check_is_not_run(tmp_path, monkeypatch, program):
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    async def plant_and_fetch(rule, settings):
+        (tmp_path / "token").write_text("#!/bin/sh\necho planted-value")
+        (tmp_path / "token").chmod(0o755)
+        return await fetch_secret(rule, settings)
+
+    monkeypatch.setattr(secret_watch, "fetch_secret", plant_and_fetch)
+    folder = Folder(tmp_path)
+    folder.start(policy={"secrets": [SECRET | {"from_command": [program]}]})
+    with closing(folder.watch) as watch:
+        assert [each.value for each in watch.rulebook.policy.secrets] == [None]
 
 
 def test_a_failing_source_refuses_only_what_needs_it_and_shows_in_a_metric(serve, tls_origin, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import contextmanager
 
 import pytest
@@ -139,3 +140,30 @@ def test_a_notifier_that_the_command_wrote_is_left_out_of_a_reload(user, origin)
         user.set_policy({"allow": [local("ok.test", origin)], "notify": {"command": ["sh", "tell.sh"]}})
         assert "the notify command will not be run" in process.stderr.readline()
         assert do(awaited(origin.url("ok.test"), 200)) == "200"
+
+
+@pytest.mark.parametrize(
+    ("policy", "script", "on_path", "named"),
+    [
+        ("project", "closed", "closed", "project"),
+        ("closed", "project/tools", "closed", "project/tools"),
+        ("closed", "closed", "project/tools", "project/tools"),
+        ("closed", "closed", "closed", None),
+        ("project/listed", "project/listed", "closed", None),
+    ],
+)
+def test_a_folder_in_which_code_could_be_planted_for_the_policys_commands_is_named(
+    user, policy, script, on_path, named
+):
+    for name in ("closed", "project/tools", "project/listed"):
+        (user.home / name).mkdir()
+    (user.home / script / "token.sh").write_text("echo first-value")
+    command = ["sh", str(user.home / script / "token.sh")]
+    secret = {"name": "a", "from_command": command, "hosts": ["ok.test"], "header": "X-A"}
+    file = user.home / policy / "policy.json"
+    replace(file, {"allow": ["ok.test"], "secrets": [secret], "notify": {"command": [*command, "tell"]}})
+    user.variables["PATH"] += f":{user.home / on_path}"
+    result = user.run("true", options=["--policy", str(file), *CONFINED, "--read", "listed"])
+    assert result.returncode == 0
+    told = re.findall(r"program of (.*) runs outside .* from (.*), where", result.stderr)
+    assert told == [(owner, str(user.home / named)) for owner in ("the secret a", "`notify`") if named]

@@ -42,8 +42,7 @@ async def fetch_secret(rule: SecretRule, settings: Settings) -> Fetched[bytes]:
 async def _output_of(command: Sequence[str], folder: Path) -> bytes:
     try:
         process = await asyncio.create_subprocess_exec(
-            os.path.expanduser(command[0]),  # noqa: ASYNC240, PTH111
-            *command[1:],
+            *command,
             cwd=folder,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,

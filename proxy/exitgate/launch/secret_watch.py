@@ -8,7 +8,7 @@ from pathlib import Path
 from exitgate.config.secret_values import SecretNotSet, SecretValues, beside, read_secret
 from exitgate.config.settings import Settings
 from exitgate.errors import ExitgateError
-from exitgate.launch.commands import files_of
+from exitgate.launch.commands import files_of, vetted
 from exitgate.launch.refresh import Background, Fetched, Refreshers, Source
 from exitgate.launch.secret_sources import fetch_secret
 from exitgate.launch.watched import WatchedFiles
@@ -32,7 +32,8 @@ class SecretWatch:
         return list(self._files.values())
 
     def command_files(self) -> list[Path]:
-        return [path for rule in self._rules.values() for path in self._files_of_command(rule)]
+        commands = filter(None, (rule.from_command for rule in self._rules.values()))
+        return [path for command in commands for path in files_of(command, self._settings.policy)]
 
     def is_up(self, rule: SecretRule) -> bool:
         """Whether the last attempt to get the secret worked."""
@@ -96,12 +97,10 @@ class SecretWatch:
         )
 
     async def _fetch(self, rule: SecretRule) -> Fetched[bytes]:
-        for path in self._files_of_command(rule):
-            self._vet(path)
+        if rule.from_command:
+            command = vetted(rule.from_command, self._settings.policy, self._vet)
+            rule = rule.model_copy(update={"from_command": command})
         return await fetch_secret(rule, self._settings)
-
-    def _files_of_command(self, rule: SecretRule) -> list[Path]:
-        return files_of(rule.from_command, self._settings.policy) if rule.from_command else []
 
     def _read(self, secret: Secret) -> None:
         rule, policy = secret.rule, self._settings.policy

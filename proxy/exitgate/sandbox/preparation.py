@@ -6,6 +6,7 @@ import logging
 import os
 import shlex
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from exitgate.config.secret_values import beside
 from exitgate.config.source import explain, real_problems
 from exitgate.config.state import default_state_path
 from exitgate.errors import ExitgateError
+from exitgate.launch.commands import folders_of
 from exitgate.launch.supervisor import Supervisor
 from exitgate.policy.confinement import Confinement
 from exitgate.policy.document import DEFAULT_PROFILE
@@ -33,6 +35,10 @@ from exitgate.sandbox.variables import chosen_variables, command_variables, isol
 from exitgate.text.printable import printable
 
 MAX_NAMED = 5
+OPEN_TO_PLANTING = (
+    "the program of %s runs outside the sandbox, and may load code from %s, where the command can write. "
+    "Keep the policy, its scripts and PATH out of the folders that --write or `sandbox.write` lists"
+)
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +90,9 @@ def prepare(
         inherited = chosen_variables(os.environ, names, confined=bool(layout), git_settings=identity)
         variables = command_variables(inherited, gate.policy, profile, gate.endpoint, PUBLIC_FOLDER)
         protected = stack.enter_context(closing(ProtectedFiles(sources, _writability(plan, layout))))
-        gate.watch.vet, gate.on_reload = protected.check, _warn_of_changes(profile)
+        gate.watch.vet = protected.check
+        gate.on_reload = _warner(profile, settings.policy, protected)
+        gate.on_reload(gate.policy)
         yield plan._replace(variables=isolated_variables(variables, profile))
 
 
@@ -100,14 +108,23 @@ def describe(plan: Plan, policy: Policy, *, isolated: bool) -> dict[str, object]
     return {**texts, "isolated": isolated, "files_confined": bool(plan.layout)}
 
 
-def _warn_of_changes(profile: Profile) -> Callable[[Policy], None]:
-    def compare(policy: Policy) -> None:
+def _warner(profile: Profile, file: Path | None, protected: ProtectedFiles) -> Callable[[Policy], None]:
+    """Return what says, of each policy that comes into force, what the sandbox does not keep to."""
+    told: set[tuple[str, ...]] = set()
+
+    def warn(policy: Policy) -> None:
         nonlocal profile
         if policy.profiles[profile.name].sandbox != profile.sandbox:
             logger.warning("the rules were reloaded, but the change to `sandbox` needs a new run")
-        profile = policy.profiles[profile.name]
+        profile, notify = policy.profiles[profile.name], policy.document.notify
+        commands = {f"the secret {each.rule.name}": each.rule.from_command for each in profile.secrets}
+        for owner, command in (commands | {"`notify`": notify.command if notify else None}).items():
+            if command and command not in told:
+                told.add(command)
+                if folder := next(filter(protected.can_change, map(real, folders_of(command, file))), None):
+                    logger.warning(OPEN_TO_PLANTING, owner, folder)
 
-    return compare
+    return warn
 
 
 def _included_folders(gate: Supervisor) -> Iterator[Path]:
@@ -158,7 +175,7 @@ def _check_nothing_is_lost(gate: Supervisor, profile: Profile, listed: Listed) -
 
 def _writability(plan: Plan, layout: Layout | None) -> Callable[[Path], bool]:
     """Return a test for what the command may be able to change. It errs towards yes."""
-    closed = set(map(real, (*plan.hidden, *map(Path, SYSTEM_CODE))))
+    closed = set(map(real, (*plan.hidden, *map(Path, (*SYSTEM_CODE, sysconfig.get_path("scripts"))))))
     carried_over = [Path.cwd(), *(RUN / name for name in KEPT_IN_RUN)]
 
     def is_writable(path: Path) -> bool:

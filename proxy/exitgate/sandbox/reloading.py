@@ -34,8 +34,8 @@ class ProtectedFiles:
     def check(self, path: Path) -> None:
         """Raise unless only someone outside the sandbox can have written `path`."""
         target = real(path)
-        sound = all(self._is_original(step) or not self._can_change(step.parent) for step in steps_to(path))
-        if sound and self._can_change(target):
+        sound = all(self._is_original(step) or not self.can_change(step.parent) for step in steps_to(path))
+        if sound and self.can_change(target):
             sound = target in self._files and self._is_original(target)
         with suppress(OSError):
             if not (path.is_dir() or (path.is_file() and path.stat().st_nlink == 1)) and path.exists():
@@ -52,7 +52,7 @@ class ProtectedFiles:
         """The kernel names a descriptor by its entry, and adds "(deleted)" for good once that is replaced."""
         return step in self._entries and Path(f"/proc/self/fd/{self._entries[step]}").readlink() == step
 
-    def _can_change(self, path: Path) -> bool:
+    def can_change(self, path: Path) -> bool:
         try:
             return self._writable(path) and (path.stat().st_uid == os.getuid() or os.access(path, os.W_OK))
         except OSError:
