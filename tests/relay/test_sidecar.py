@@ -9,8 +9,14 @@ import sys
 import dns.query
 import httpx
 import pytest
+from websockets.client import ClientProtocol
+from websockets.sync.client import ClientConnection
+from websockets.uri import parse_uri
 
+from exitgate.policy.grants import MAX_TOKEN_LENGTH
+from exitgate.relay.remote import credential_line
 from exitgate.verify.mocks.origin import Reply
+from tests.support.echo import websocket_echo
 from tests.support.gate import exitgate, local
 from tests.support.relay import Relay
 
@@ -89,6 +95,37 @@ def test_each_request_gets_the_credential_of_the_moment(start, origin, tls_origi
             sock.sendall(head)
             with pytest.raises(ConnectionResetError):
                 sock.recv(1000)
+
+
+@pytest.mark.system
+def test_the_request_after_a_declined_upgrade_or_tunnel_gets_the_credential(start, origin):
+    with websocket_echo() as echo:
+        _, relay = start(local("ok.test", origin, echo))
+        client = http.client.HTTPConnection("127.0.0.1", relay.port, timeout=20)
+        with contextlib.closing(client):
+            statuses = []
+            for method, target, headers in (
+                ("GET", origin.url("ok.test"), {"Connection": "Upgrade", "Upgrade": "h2c"}),  # As Java sends.
+                ("CONNECT", "no.test:443", {"Host": "no.test:443"}),
+                ("GET", origin.url("ok.test"), {}),
+            ):
+                client.request(method, target, headers=headers)
+                with client.getresponse() as response:
+                    statuses.append(response.status)
+                    response.read()
+        assert statuses == [200, 403, 200]
+
+        sock = socket.create_connection(("127.0.0.1", relay.port), timeout=20)
+        uri = parse_uri(f"ws://ok.test:{echo.port}/")
+        uri.path = f"http://ok.test:{echo.port}/"
+        with ClientConnection(sock, ClientProtocol(uri)) as upgraded:
+            upgraded.handshake()
+            upgraded.send("hello")
+            assert upgraded.recv(20) == "hello"
+
+
+def test_the_longest_credential_that_a_gate_takes_can_be_relayed():
+    assert credential_line("x" * MAX_TOKEN_LENGTH)
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,8 @@ FIRST_WORDS_SECONDS = 1
 """A refused client that is silent for this long is waiting for the server to speak."""
 
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
-_REQUEST_LINE = re.compile(rb"([A-Z][A-Z-]*) [!-~\x80-\xff]+ HTTP/1\.[01]\r?\n(?![ \t])")
+_REQUEST_LINE = re.compile(rb"[A-Z][A-Z-]* [!-~\x80-\xff]+ HTTP/1\.[01]\r?\n(?![ \t])")
 _OWN_CREDENTIAL = re.compile(rb"^proxy-authorization:.*\n", re.IGNORECASE | re.MULTILINE)
-_UPGRADE = re.compile(rb"^upgrade:", re.IGNORECASE | re.MULTILINE)
 _CONTENT_LENGTH = re.compile(rb"^content-length: *([0-9]{1,9})\r?$", re.IGNORECASE | re.MULTILINE)
 _TLS_HANDSHAKE = b"\x16"
 _ACCESS_DENIED_ALERT = bytes.fromhex("15 0303 0002 02 31")  # RFC 8446, section 6
@@ -49,9 +48,8 @@ class Gate:
         # Anywhere but on a header line of its own, the credential might be quoted in the gate's answer.
         if not (line := _REQUEST_LINE.match(head)):
             raise ConnectionError("not an HTTP/1 request")
-        added = self._credential()
-        if line[1] != b"CONNECT" and not _UPGRADE.search(head):
-            added += b"Connection: close\r\n"  # So the next request comes here too, and gets the credential.
+        # So the next request comes here too, and gets the credential: also after a refused tunnel or upgrade.
+        added = self._credential() + b"Connection: close\r\n"
         headers = head[line.end() :]
         async with self._dial() as gate:
             await gate.send(line[0] + added + _OWN_CREDENTIAL.sub(b"", headers) + rest)

@@ -50,7 +50,7 @@ class Rotating[T]:
 
 
 def credential_line(token: str) -> bytes:
-    if not re.fullmatch(r"[!-~]{1,16384}", token := token.strip()):
+    if not re.fullmatch(r"[!-~]+", token := token.strip()):
         raise ValueError("this is not one grant or token")
     return b"Proxy-Authorization: Basic %b\r\n" % base64.b64encode(f"agent:{token}".encode())
 
