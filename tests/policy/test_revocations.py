@@ -30,6 +30,14 @@ def test_a_selector_covers_what_was_issued_until_then_or_does_not_say(issued, re
     assert Selector(before=10).covers(Holder(None, ("a",), "p", {}, issued)) == revoked
 
 
+@pytest.mark.parametrize(
+    ("labels", "revoked"), [({"team": "ads-eu"}, True), ({"team": "search"}, False), ({"job": "ads-"}, False)]
+)
+def test_a_label_takes_a_glob_as_a_client_does(labels, revoked):
+    revocations = Revocations([Selector(before=10, labels={"team": "ads-*"}).entry])
+    assert revocations.cover(Holder(None, ("a",), "p", labels, 1)) == revoked
+
+
 @pytest.mark.parametrize("limits", [{}, {"max_requests": 5}])
 def test_a_grant_has_its_time_of_issue_in_claims_that_every_release_knows(limits):
     token = Issuer(private_pem(KEY)).grant("a", ttl="90.5s", **limits).token

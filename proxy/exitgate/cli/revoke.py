@@ -16,7 +16,7 @@ def revoke(
         list[str] | None, typer.Option(metavar="GLOB", help="Clients of this profile.")
     ] = None,
     label: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Clients with all of these labels.")
+        list[str] | None, typer.Option(metavar="KEY=GLOB", help="Clients with all of these labels.")
     ] = None,
     state: options.StateOption = None,
     store: options.StoreOption = None,

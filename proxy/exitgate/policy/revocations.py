@@ -51,7 +51,10 @@ class Selector(Section):
             (holder.issued or 0) <= self.before
             and any(matches(self.client, name) for name in holder.names)
             and matches(self.profile, holder.profile)
-            and all(holder.labels.get(key) == value for key, value in self.labels.items())
+            and all(
+                key in holder.labels and matches(glob, holder.labels[key])
+                for key, glob in self.labels.items()
+            )
         )
 
 
