@@ -35,6 +35,7 @@ def env(
     from exitgate.config.git import git_variables
     from exitgate.config.keys import initialise, trust_files_for
     from exitgate.config.load import load_policy
+    from exitgate.policy.grants import Claims
 
     folder = options.state_at(state)
     proxy = Endpoint.parse(listen, "--listen").reachable
@@ -46,8 +47,8 @@ def env(
         proxy,
         bundle,
         trust_store=trust_store,
-        client=claims.client if claims else "agent",
-        grant=grant,
+        client=claims.client if isinstance(claims, Claims) else "agent",
+        grant=grant and grant.strip(),
         secrets=secrets,
     ) | git_variables(secrets, {})
     if as_json or form == "json":

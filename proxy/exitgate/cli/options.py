@@ -80,7 +80,7 @@ ProfileOption = Annotated[
 ]
 GrantOption = Annotated[
     str | None,
-    typer.Option("--grant", envvar="EXITGATE_GRANT", metavar="GRANT", help="From `exitgate grant`."),
+    typer.Option("--grant", envvar="EXITGATE_GRANT", metavar="GRANT", help="A grant, or an identity token."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -14,6 +14,7 @@ type Keys = tuple[str, ...]
 
 MAX_SUBJECT_LENGTH = 255  # OpenID Connect Core, section 2
 SUBJECT = re.compile(rf"[ -~]{{1,{MAX_SUBJECT_LENGTH}}}")
+COMPACT_JWT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
 
 
 def check_service_url(url: str) -> str:

@@ -1,7 +1,6 @@
 """Identity tokens: JWTs in which a platform, such as Kubernetes or a CI service, names a workload."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from jwt.algorithms import get_default_algorithms
 
 from exitgate.policy.grants import MAX_TOKEN_LENGTH
 from exitgate.policy.identity import BadToken, UnknownKey, Workload
-from exitgate.policy.providers import SUBJECT, IdentityRule, Keys
+from exitgate.policy.providers import COMPACT_JWT, SUBJECT, IdentityRule, Keys
 
 MAX_KEYS = 200
 MIN_RSA_BITS = 2048
@@ -26,7 +25,6 @@ _ALGORITHMS = {
     ("OKP", "Ed25519"): ("EdDSA",),
     ("OKP", "Ed448"): ("EdDSA",),
 }
-_COMPACT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
 _PUBLIC_MEMBERS = ("kty", "crv", "kid", "alg", "n", "e", "x", "y")
 # The core has no clock, and a token is verified once for many requests: `identify_workload` reads its times.
 _OPTIONS: Any = {
@@ -35,6 +33,7 @@ _OPTIONS: Any = {
     "verify_nbf": False,
     "verify_iat": False,
 }
+_UNSIGNED = _OPTIONS | {"verify_signature": False, "verify_aud": True, "verify_sub": True}
 
 
 def usable_keys(key_set: object) -> Keys:
@@ -74,8 +73,30 @@ def _parsed(text: str) -> _Key | None:
 
 def verify(token: str, issuers: Sequence[tuple[IdentityRule, Keys]]) -> Workload:
     """Return whom a token names. Whether it has expired or been revoked is the caller's question."""
+    header, rule, keys = _issuer_of(token, issuers)
+    for key in _candidates(keys, header.get("kid")):
+        if workload := _decode(token, rule, key):
+            return workload
+        if key.id is not None and key.id == header.get("kid"):
+            raise BadToken("the token's signature is wrong")
+    reason = (
+        "the token's key is not among its issuer's" if keys else "the gate has no keys of the token's issuer"
+    )
+    raise BadToken(reason) if rule.keys_file else UnknownKey(rule.issuer, reason)
+
+
+def read_unverified(token: str, rules: Sequence[IdentityRule]) -> Workload:
+    """Return whom a token would name if its signature were right. It is for explaining, never admitting."""
+    workload = _decode(token, _issuer_of(token, [(rule, ()) for rule in rules])[1], None)
+    assert workload is not None
+    return workload
+
+
+def _issuer_of(
+    token: str, issuers: Sequence[tuple[IdentityRule, Keys]]
+) -> tuple[dict[str, Any], IdentityRule, Keys]:
     try:
-        if len(token) > MAX_TOKEN_LENGTH or not _COMPACT.fullmatch(token):
+        if len(token) > MAX_TOKEN_LENGTH or not COMPACT_JWT.fullmatch(token):
             raise ValueError
         unverified = jwt.decode_complete(token, options={"verify_signature": False})
     except (jwt.PyJWTError, ValueError, RecursionError):
@@ -86,26 +107,23 @@ def verify(token: str, issuers: Sequence[tuple[IdentityRule, Keys]]) -> Workload
         raise BadToken("the token's issuer is not in the policy")
     if not any(header.get("alg") in each for each in _ALGORITHMS.values()):
         raise BadToken("the token's algorithm is not one of RSA, ECDSA or EdDSA")
-    for key in _candidates(keys, header.get("kid")):
-        try:
-            claims = jwt.decode(
-                token, key.public, key.algorithms, _OPTIONS, audience=rule.audience, issuer=issuer
-            )
-        except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
-            if key.id is not None and key.id == header.get("kid"):
-                raise BadToken("the token's signature is wrong") from None
-        except jwt.InvalidAudienceError:
-            raise BadToken("the token is for another audience") from None
-        except jwt.MissingRequiredClaimError as error:
-            raise BadToken(f"the token has no `{error.claim}` claim") from None
-        except jwt.PyJWTError:
-            raise BadToken("the token is malformed") from None
-        else:
-            return _workload(rule, claims)
-    reason = (
-        "the token's key is not among its issuer's" if keys else "the gate has no keys of the token's issuer"
-    )
-    raise BadToken(reason) if rule.keys_file else UnknownKey(rule.issuer, reason)
+    return header, rule, keys
+
+
+def _decode(token: str, rule: IdentityRule, key: _Key | None) -> Workload | None:
+    """Return None if `key` did not sign the token."""
+    public, algorithms, options = (key.public, key.algorithms, _OPTIONS) if key else ("", None, _UNSIGNED)
+    try:
+        claims = jwt.decode(token, public, algorithms, options, audience=rule.audience, issuer=rule.issuer)
+    except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
+        return None
+    except jwt.InvalidAudienceError:
+        raise BadToken("the token is for another audience") from None
+    except jwt.MissingRequiredClaimError as error:
+        raise BadToken(f"the token has no `{error.claim}` claim") from None
+    except jwt.PyJWTError:
+        raise BadToken("the token is malformed") from None
+    return _workload(rule, claims)
 
 
 def _candidates(keys: Keys, wanted: object) -> Iterator[_Key]:
