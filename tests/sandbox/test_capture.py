@@ -115,6 +115,20 @@ input()
 """
 
 
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+def test_a_direct_client_reaches_the_port_of_the_hosts_loopback_that_a_rule_names(user, origin, decoy, host):
+    script = f"""
+        ask() {{ curl -s --noproxy '*' -o /dev/null -w '%{{http_code}} ' "$@"; }}
+        ask {origin.url(host)}; ask -X PUT {origin.url(host)}; ask {decoy.url(host)}
+    """
+    result = user.run(
+        "sh", "-c", script, options=["--allow", json.dumps(local(host, origin, methods=["GET"]))]
+    )
+    assert result.stdout == "200 403 000 ", result.stderr
+    assert "METHOD_NOT_ALLOWED" in result.stderr
+    assert (len(origin.requests), decoy.connections) == (1, 0)
+
+
 def test_servers_keep_their_ports_and_one_can_be_published(anyone, origin):
     (anyone.work / "whose").write_text("inside\n")
     origin.routes["/whose"] = Reply(b"outside\n")

@@ -14,6 +14,7 @@ from ipaddress import IPv4Address, IPv4Network
 from typing import Self
 
 from exitgate.policy.model import Profile
+from exitgate.policy.target import DEFAULT_PORTS
 from exitgate.relay import nameserver
 from exitgate.relay.acceptor import Acceptor
 from exitgate.relay.gate import Gate
@@ -45,7 +46,7 @@ class Capture:
         self._gate = Gate(partial(self._dial, GATE))
         self._routed: set[IPv4Network] = set()
         self._host_ports: dict[int, str] = {}
-        """Ports of the host's loopback that a `tcp` rule opens, with the rule's name for that host."""
+        """Ports of the host's loopback that a rule opens, with the rule's name for that host."""
         self._stack = ExitStack()
         self._listeners: tuple[socket.socket, socket.socket, socket.socket] | None = None
 
@@ -91,7 +92,7 @@ class Capture:
         for rule in (allow.rule for allow in (profile.allow if profile else ())):
             network = rule.host.network
             if rule.host.text in ("localhost", "127.0.0.1"):
-                for port in set(rule.ports or () if rule.tcp else ()):
+                for port in set(rule.ports or DEFAULT_PORTS.values()):
                     if port not in self._host_ports:
                         netlink.redirect_loopback_port(self._netfilter, port)
                     self._host_ports[port] = rule.host.text
