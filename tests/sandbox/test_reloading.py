@@ -133,6 +133,27 @@ def test_the_command_cannot_change_a_secrets_script_or_read_its_client_secret(us
     assert (sent["X-A"], [sent["X-B"]]) == ("first-value", list(tls_origin.routes["/token"].issued))
 
 
+def test_the_command_cannot_change_what_another_gate_with_the_policy_would_run_or_trust(user):
+    def secrets(script):
+        return [{"name": "a", "from_command": ["sh", script], "hosts": ["ok.test"], "header": "X-A"}]
+
+    names = "profile.sh", "team.sh", "keys.json", "roots.pem"
+    for name in names:
+        (user.work / name).touch()
+    user.set_policy(
+        {
+            "profiles": {"other": {"secrets": secrets("profile.sh")}},
+            "include": [{"files": "teams/*.yaml", "secrets": secrets("team.sh")}],
+            "identities": [
+                {"issuer": "https://ok.test", "audience": "a", "keys_file": "keys.json"},
+                {"issuer": "https://other.test", "audience": "a", "ca_file": "roots.pem"},
+            ],
+        }
+    )
+    attempts = {name: f"open({name!r}, 'w')" for name in names}
+    assert user.attempts(attempts, CONFINED) == dict.fromkeys(names, "EROFS")
+
+
 def test_a_notifier_that_the_command_wrote_is_left_out_of_a_reload(user, origin):
     user.set_policy({"allow": []})
     with shell(user, CONFINED) as (do, process):

@@ -8,7 +8,7 @@ from pathlib import Path
 from exitgate.config.secret_values import SecretNotSet, SecretValues, beside, read_secret
 from exitgate.config.settings import Settings
 from exitgate.errors import ExitgateError
-from exitgate.launch.commands import files_of, vetted
+from exitgate.launch.commands import vetted
 from exitgate.launch.refresh import Background, Fetched, Refreshers, Source
 from exitgate.launch.secret_sources import fetch_secret
 from exitgate.launch.watched import WatchedFiles
@@ -30,10 +30,6 @@ class SecretWatch:
 
     def parts(self) -> list[WatchedFiles]:
         return list(self._files.values())
-
-    def command_files(self) -> list[Path]:
-        commands = filter(None, (rule.from_command for rule in self._rules.values()))
-        return [path for command in commands for path in files_of(command, self._settings.policy)]
 
     def is_up(self, rule: SecretRule) -> bool:
         """Whether the last attempt to get the secret worked."""

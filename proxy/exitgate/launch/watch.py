@@ -86,7 +86,7 @@ class RulebookWatch:
     @property
     def files(self) -> list[Path]:
         read = [path for files in self._parts() for path in files.loaded]
-        return read + self.secrets.command_files() + self.policy.notifier.files
+        return read + self.policy.notifier.files
 
     def changed(self) -> bool:
         self.policy.notice_new_files()

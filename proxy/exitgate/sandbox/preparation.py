@@ -18,10 +18,10 @@ from exitgate.config.secret_values import beside
 from exitgate.config.source import explain, real_problems
 from exitgate.config.state import default_state_path
 from exitgate.errors import ExitgateError
-from exitgate.launch.commands import folders_of
+from exitgate.launch.commands import files_of, folders_of
 from exitgate.launch.supervisor import Supervisor
 from exitgate.policy.confinement import Confinement
-from exitgate.policy.document import DEFAULT_PROFILE
+from exitgate.policy.document import DEFAULT_PROFILE, SecretRule
 from exitgate.policy.model import Policy, Profile
 from exitgate.sandbox import nss, ssh_config
 from exitgate.sandbox.layout import Layout, matches
@@ -64,7 +64,7 @@ def prepare(
     for path in hidden:
         if Path.cwd().is_relative_to(real(path)):
             raise ExitgateError(f"the command may not see {path}, so it cannot start there: change directory")
-    sources = [path for path in gate.watch.files if not os.path.isdir(path)]
+    sources = [path for path in (*gate.watch.files, *_trusted_files(gate)) if not os.path.isdir(path)]
     read_only = [
         *sources,
         *_included_folders(gate),
@@ -196,9 +196,22 @@ def _private_files(gate: Supervisor) -> list[Path]:
     linked = [entry for folder in folders for entry in folder.iterdir() if entry.is_symlink()]
     document = gate.policy.document
     sections = (document, *document.profiles.values())
-    secrets = [secret.rule for secret in gate.policy.secrets]
-    secrets += [secret for entry in document.include for secret in entry.secrets]  # Its team may be left out.
+    secrets = _all_secrets(gate.policy)
     names = [*(section.private_terms_file for section in sections), *(secret.from_file for secret in secrets)]
     names += [secret.oauth.client_secret_file for secret in secrets if secret.oauth]
     names += [rule.token_file for rule in document.identities]
     return [*linked, *folders, *(beside(gate.settings.policy, name) for name in names if name)]
+
+
+def _trusted_files(gate: Supervisor) -> Iterator[Path]:
+    """What this gate, or another with the same policy, runs or takes keys from."""
+    for secret in _all_secrets(gate.policy):
+        yield from files_of(secret.from_command, gate.settings.policy) if secret.from_command else ()
+    for rule in gate.policy.document.identities:
+        yield from (beside(gate.settings.policy, name) for name in (rule.keys_file, rule.ca_file) if name)
+
+
+def _all_secrets(policy: Policy) -> list[SecretRule]:
+    """Of every profile, and of each `include` entry, whose team may be left out."""
+    given = [secret for entry in policy.document.include for secret in entry.secrets]
+    return [*(secret.rule for secret in policy.secrets), *given]
