@@ -167,7 +167,12 @@ def test_a_sandbox_gets_its_profiles_placeholders(profile):
     hosts = ["Ok.test", "https://port.test:8443/repo.git", {"host": "*.wild.test", "ports": [443, 444]}]
     top = {"name": "git", "from_env": "TOKEN", "hosts": hosts, "header": "authorization"}
     own = {"name": "api", "from_file": "key", "variable": "KEY", "hosts": "ok.test", "header": "X-Key"}
-    policy = {"secrets": [top], "profiles": {"team": {"secrets": [own | {"placeholder": "sk-" + "0" * 30}]}}}
+    oauth = {"token_url": "https://login.test/", "client_id": "a", "client_secret_file": "a"}
+    bearer = {"name": "bearer", "oauth": oauth, "variable": "BEARER", "hosts": "bearer.test"}
+    policy = {
+        "secrets": [top, bearer],
+        "profiles": {"team": {"secrets": [own | {"placeholder": "sk-" + "0" * 30}]}},
+    }
     secrets = policy_from(policy).profiles[profile].secrets
     wanted = {s.rule.variable or s.rule.from_env: s.rule.stand_in for s in secrets} | git_variables(
         secrets, {}

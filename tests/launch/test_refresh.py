@@ -176,6 +176,22 @@ def test_the_client_secret_goes_to_the_verified_endpoint_alone(
 
 
 @pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ({}, ("Authorization", None, "Bearer {secret}")),
+        ({"format": "token {secret}"}, ("Authorization", None, "token {secret}")),
+        ({"placeholder": "api-placeholder-0123"}, ("Authorization", None, None)),
+        ({"header": "X-Key"}, ("X-Key", None, None)),
+        ({"query": "key"}, (None, "key", None)),
+    ],
+)
+def test_an_oauth_token_is_a_bearer_token_unless_it_is_given_a_place(given, wanted):
+    oauth = {"token_url": "https://a.test/", "client_id": "a", "client_secret_file": "a"}
+    [secret] = policy_from({"secrets": [{"name": "a", "hosts": ["a.test"], "oauth": oauth} | given]}).secrets
+    assert (secret.rule.header, secret.rule.query, secret.rule.format) == wanted
+
+
+@pytest.mark.parametrize(
     ("source", "message"),
     [
         ({"from_command": ["a"], "from_env": "A"}, "needs one of"),

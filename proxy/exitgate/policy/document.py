@@ -67,6 +67,15 @@ class SecretRule(Section):
     placeholder: str | None = None
     foreign_credentials: Annotated[Literal["refuse", "allow"], AnyCase] = "refuse"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_bearer(cls, data: Any) -> Any:
+        """RFC 6750, section 2.1"""
+        if not isinstance(data, dict) or "oauth" not in data or "header" in data or "query" in data:
+            return data
+        bearer = {} if "placeholder" in data else {"format": "Bearer {secret}"}
+        return {"header": "Authorization", **bearer, **data}
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if sum(each is not None for each in self.source) != 1:

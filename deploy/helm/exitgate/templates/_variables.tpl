@@ -41,7 +41,7 @@
 - {name: {{ quote . }}, value: {{ quote $placeholder }}}
   {{- end }}
   {{- /* git takes a password from no variable, but it does take settings. */}}
-  {{- if eq (lower (.header | default "")) "authorization" }}
+  {{- if eq (lower (.header | default (and .oauth (not .query) | empty | ternary "" "authorization"))) "authorization" }}
   {{- range $scope := include "exitgate.asList" .hosts | fromJsonArray }}
     {{- if kindIs "string" $scope }}
       {{- $authority := regexReplaceAll "^\\w+://|/.*$" $scope "" | splitList ":" }}
