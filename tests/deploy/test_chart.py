@@ -271,6 +271,12 @@ def test_an_upgrade_first_validates_the_new_policy(tmp_path, rule, status):
     assert exitgate(*arguments, path.replace("/etc/exitgate", str(tmp_path))).returncode == status
 
 
+@pytest.mark.parametrize(("create", "wanted"), [(False, "gate"), (True, None)])
+def test_the_validation_mounts_the_proxys_volumes_under_its_account_if_that_exists(create, wanted):
+    objects = render({"proxy": {"serviceAccount": {"name": "gate", "create": create}}}, "--is-upgrade")
+    assert pod_of(find(objects, "Job", "validate"))["spec"].get("serviceAccountName") == wanted
+
+
 def test_an_orchestrator_can_revoke_on_the_bundled_store(default, tmp_path):
     peer = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "jobs"}}}
     revoker = {"passwordSha256": hashlib.sha256(b"revoker-pw").hexdigest(), "from": [peer]}

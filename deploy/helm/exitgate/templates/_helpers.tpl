@@ -163,3 +163,9 @@ dnsPolicy: None
 dnsConfig:
   nameservers: [127.0.0.1]
 {{- end }}
+
+{{/* The name of the proxy's ServiceAccount, or nothing for the namespace's default. */}}
+{{- define "exitgate.proxy.account" -}}
+{{- $account := .Values.proxy.serviceAccount | default dict -}}
+{{ $account.name | default (empty $account.create | ternary "" (printf "%s-proxy" (include "exitgate.name" .))) }}
+{{- end }}

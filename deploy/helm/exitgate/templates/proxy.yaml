@@ -2,7 +2,7 @@
 {{- $self := list . "proxy" }}
 {{- $name := include "exitgate.name" . }}
 {{- $account := $proxy.serviceAccount | default dict }}
-{{- $accountName := $account.name | default (empty $account.create | ternary "" (printf "%s-proxy" $name)) }}
+{{- $accountName := include "exitgate.proxy.account" . }}
 {{- $tls := include "exitgate.tls" . }}
 {{- $placement := deepCopy $proxy }}
 {{- if include "exitgate.oneNode" . }}

@@ -15,6 +15,12 @@ spec:
   backoffLimit: 0
   template:
     {{- include "exitgate.hook.pod" (list . "validate") | nindent 4 }}
+      {{- /* A vault's volume mounts only for the proxy's account. One that this upgrade makes is not there yet. */}}
+      {{- with include "exitgate.proxy.account" . }}
+      {{- if or (not $.Values.proxy.serviceAccount.create) (lookup "v1" "ServiceAccount" $.Release.Namespace .) }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
+      {{- end }}
       containers:
         - name: validate
           {{- include "exitgate.container" . | nindent 10 }}
