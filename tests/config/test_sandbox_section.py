@@ -21,7 +21,18 @@ def test_an_empty_section_confines_and_none_does_not():
 
 
 @pytest.mark.parametrize(
-    "section", [{"write": [" "]}, {"variables": ["$CI"]}, {"variables": ["A*=1"]}, {"writes": "."}]
+    "section",
+    [
+        {"write": [" "]},
+        {"variables": ["$CI"]},
+        {"variables": ["A*=1"]},
+        {"writes": "."},
+        {"read": "*.pem"},
+        {"write": "build/*"},
+        {"hide": "$HOME/.aws"},
+        {"hide": "/home/${USER}/keys"},
+        {"hide": "*.{pem,key}"},
+    ],
 )
 def test_a_bad_entry_is_a_load_error(section):
     with pytest.raises(ExitgateError, match="sandbox"):

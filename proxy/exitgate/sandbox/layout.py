@@ -170,7 +170,9 @@ def matches(names: Iterable[str]) -> Iterator[Path]:
         if any(sign in name for sign in "*?["):
             base = Path.home() if name.startswith("~/") else Path("/" if name[0] in "/~" else ".").absolute()
             try:
-                yield from base.glob(str(path.relative_to(base)))
+                pattern = str(path.relative_to(base))
+                for each in {pattern, pattern.replace("[", "[[]")}:  # A folder can be named [id].
+                    yield from base.glob(each)
             except ValueError as error:
                 raise ExitgateError(f"cannot hide {name!r}: {error}") from None
 
