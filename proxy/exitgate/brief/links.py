@@ -8,10 +8,10 @@ import idna
 
 from exitgate.brief.dom import Element
 from exitgate.brief.layout.blocks import Block
+from exitgate.brief.layout.flow import View
 from exitgate.brief.markdown.inert import one_line
 from exitgate.brief.model import Link
 from exitgate.brief.screen import addresses_model
-from exitgate.brief.visible import View
 
 MAX_LINKS = 2000
 MAX_URL_LENGTH = 2048

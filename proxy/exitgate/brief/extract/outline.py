@@ -11,8 +11,8 @@ from exitgate.brief.dom import Element
 from exitgate.brief.extract.furniture import Role, announces_other_pages, is_declared, role_of
 from exitgate.brief.extract.genre import Genre, genre_of
 from exitgate.brief.layout.blocks import Block
+from exitgate.brief.layout.flow import View
 from exitgate.brief.tags import CELLS, HEADINGS
-from exitgate.brief.visible import View
 
 # Labels, dates and menu items are shorter than this, so only the rest of a block counts as prose.
 _LABEL_SIZE = 40

@@ -14,10 +14,11 @@ from exitgate.brief.formats.labelled import labelled_texts
 from exitgate.brief.formats.navigation import blocks_before, refresh_of
 from exitgate.brief.formats.reading import Reading
 from exitgate.brief.formats.text import json_text
+from exitgate.brief.layout.flow import View
 from exitgate.brief.links import links
 from exitgate.brief.markdown.writer import write
 from exitgate.brief.tags import VOID, names
-from exitgate.brief.visible import View, view
+from exitgate.brief.visible import view
 
 # In characters: <noscript> is read where the page has little else, and only if it is substantial.
 _LITTLE, _SUBSTANTIAL = 300, 200

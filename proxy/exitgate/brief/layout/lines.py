@@ -1,0 +1,71 @@
+"""Keeps the lines of a listing apart as the walk passes through it."""
+
+import re
+from dataclasses import replace
+
+from exitgate.brief.dom import Element, text_of
+from exitgate.brief.layout import listings
+from exitgate.brief.layout.blocks import Break, Effect, Mark
+from exitgate.brief.layout.flow import Flow, Frame
+from exitgate.brief.tags import PREFORMATTED
+
+_SOURCE_LINE_BREAK = re.compile(r"\n[ \t\n]*")
+
+
+class Lines:
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._line: tuple[Element, int] | None = None
+        """The last line of a listing, and how many spans came before it."""
+
+    def start(self, frame: Frame, outer: Frame) -> None:
+        if not self._flow.capturing:
+            self._flow.boundary(outer)
+            frame.block, frame.style = frame.element, replace(frame.style, block=True)
+            frame.context, self._line = frame.context._replace(listing=frame.element), None
+
+    def enter(self, frame: Frame, outer: Frame) -> bool:
+        """False for what a reader would not copy."""
+        element = frame.element
+        if element.tag == "button" and "copy" in (element.class_hint + text_of(element)).lower():
+            self._flow.view.unread.append(element)
+            return False
+        if listings.is_cell(element, frame.style):
+            frame.style = replace(frame.style, block=False)
+        elif self._is_line(element, outer):
+            self._start_line(element)
+            if not frame.context.marks and listings.is_removed(element):
+                frame.context = frame.context._replace(marks=(Mark(Effect.STRUCK, element, True),))
+        return True
+
+    def empty(self, element: Element, outer: Frame) -> None:
+        if self._is_line(element, outer):
+            self._start_line(element)
+
+    def _is_line(self, element: Element, outer: Frame) -> bool:
+        return listings.is_line(element) or listings.stacks_children(outer.element, outer.style)
+
+    def _start_line(self, line: Element) -> None:
+        spans = self._flow.spans
+        if self._line:
+            previous, start = self._line
+            if previous.holds(line):
+                return
+            if len(spans) == start or (
+                previous.holds(spans[-1].element) and not spans[-1].text.endswith("\n")
+            ):
+                spans.append(Break("\n", previous))
+        self._line = (line, len(spans))
+
+    def text(self, text: str, frame: Frame) -> str:
+        """Line breaks in the markup count only where a browser keeps them."""
+        listing, blank = frame.context.listing, text.isspace()
+        if blank and (
+            frame.element.tag in ("table", "tbody", "tr")
+            or listings.stacks_children(frame.element, frame.style)
+        ):
+            return ""
+        if frame.style.keeps_spaces or (listing and listing.tag in PREFORMATTED):
+            return text
+        at_start = not self._flow.spans or self._flow.spans[-1].text.endswith("\n")
+        return _SOURCE_LINE_BREAK.sub("" if blank or at_start else " ", text)
