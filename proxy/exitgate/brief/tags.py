@@ -8,6 +8,7 @@ def names(spaced: str) -> frozenset[str]:
 VOID = names("area base br col embed hr img input link meta param source track wbr")
 HEADINGS = names("h1 h2 h3 h4 h5 h6")
 CELLS = names("td th")
+CELL_ROLES = names("cell gridcell columnheader rowheader")
 PREFORMATTED = names("pre listing xmp plaintext")
 CODE = names("code kbd samp tt")
 MEDIA = names("img picture video canvas svg iframe")

@@ -16,6 +16,7 @@ from exitgate.brief.layout.blocks import Effect, Mark, Span
 from exitgate.brief.layout.flow import Context, Flow, Frame, View
 from exitgate.brief.layout.icons import icons
 from exitgate.brief.layout.lines import Lines
+from exitgate.brief.layout.notation import Notation
 from exitgate.brief.layout.opener import Opener
 from exitgate.brief.layout.typesetter import Typesetter
 from exitgate.brief.tags import BLOCKS, CELLS, CODE, MEDIA, NOT_PROSE, PREFORMATTED
@@ -31,6 +32,7 @@ _EFFECTS = {
     "rt": Effect.RUBY,
 }
 _ALIGNMENTS = {"super": Effect.RAISED, "sub": Effect.LOWERED}
+_COUNTED = frozenset({"li", "tr", *CELLS})
 _NOTABLE_TAGS = frozenset({"a", *CODE, *PREFORMATTED, *_EFFECTS})
 
 
@@ -78,7 +80,9 @@ class _Viewer:
         self._undrawn = set(_undrawn(document))
         self._icons = dict(icons(document))
         self._listings = set(listings.containers(document))
+        self._notation = Notation(document)
         self._special = {
+            *self._notation.effects, *self._notation.fractions,
             *self._undrawn, *self._icons, *self._listings, *self.opener.panels, *self.opener.controls,
             *self._typesetter.drawings, *self._typesetter.holders, *document.all("math"),
             *document.all("details"),
@@ -112,36 +116,48 @@ class _Viewer:
 
     def _enter(self, element: Element, outer: Frame, style: Style | None = None) -> Frame | None:
         tag, context = element.tag, outer.context
-        if tag in self._not_prose:
+        if tag in self._not_prose or (context.listing and listings.is_copy_button(element)):
             self._view.unread.append(element)
+            if tag == "svg":
+                self._flow.part_numbers()
             return None
         if not element.children and tag != "a":
             self._empty(element, outer)
             return None
         style = self._flow.computed[element] = style or self._styles.of(element, outer.style)
         if style.removed:
+            self._note_absence(element, style)
             self._flow.hide_all(element)
             return None
         frame = Frame(element, iter(element.children), style, outer.block, context)
-        if context.listing and not self._lines.enter(frame, outer):
-            return None
+        if context.listing:
+            self._lines.enter(frame, outer)
         if frame.style.block:
             if self._flow.spans:
                 self._flow.boundary(frame if context.listing else outer)
             frame.block = element
-        if tag in _NOTABLE_TAGS or style.notable:
+        if tag in _NOTABLE_TAGS or style.notable or element in self._notation.effects:
             self._note(frame, outer)
         return frame
 
     def _empty(self, element: Element, outer: Frame) -> None:
         if outer.context.listing:
             self._lines.empty(element, outer)
+        if element.tag in _COUNTED and element.attributes:
+            self._note_absence(element, self._styles.of(element, outer.style))
         if not self._flow.spans:
             return
         if element.tag == "br":
             self._flow.spans.append(Span("\n", element))
         elif element.tag in BLOCKS and not (outer.context.listing and element.tag in CELLS):
             self._flow.boundary(outer)
+        elif element.tag == "img" or element.classes or "style" in element.attributes:
+            self._flow.part_numbers()
+
+    def _note_absence(self, element: Element, style: Style) -> None:
+        # What is only for screen readers is positioned off the page, and leaves its place behind.
+        if element.tag in _COUNTED and style.values.get("display") == "none" and "clip" not in style.values:
+            self._view.absent.add(element)
 
     def _note(self, frame: Frame, outer: Frame) -> None:
         element, style, tag = frame.element, frame.style, frame.element.tag
@@ -152,7 +168,8 @@ class _Viewer:
             link = element
             if style.visible and element.end > element.index + 1:
                 self._note_picture_link(element)
-        effect = _EFFECTS.get(tag) or _ALIGNMENTS.get(style.values.get("vertical-align", ""))
+        effect = self._notation.effects.get(element) or _EFFECTS.get(tag)
+        effect = effect or _ALIGNMENTS.get(style.values.get("vertical-align", ""))
         if style.lift and not effect and self._is_script(element):
             effect = Effect.RAISED if style.lift > 0 else Effect.LOWERED
         if "line-through" in style.values.get("text-decoration-line", ""):
@@ -179,6 +196,8 @@ class _Viewer:
         if element in self._undrawn or (element.tag == "details" and self._sealed(element, style)):
             self._flow.hide_all(element)
             return None
+        if element in self._notation.fractions or self._notation.effects.get(element) in _ALIGNMENTS.values():
+            return self._enter_stacked(element, outer, style)
         if self._flow.capturing:
             return self._enter(element, outer, style)
         if (formula := self._typesetter.holders.get(element)) and self._is_drawn(formula.drawing, outer):
@@ -199,6 +218,13 @@ class _Viewer:
             self._flow.capture(frame, partial(self.opener.label, element))
         elif element in self._listings and not frame.context.listing:
             self._lines.start(frame, outer)
+        return frame
+
+    def _enter_stacked(self, element: Element, outer: Frame, style: Style) -> Frame | None:
+        """Boxes that stand one above another are read on one line."""
+        frame = self._enter(element, outer, replace(style, block=False) if element.tag == "span" else style)
+        if frame and element in self._notation.fractions:
+            frame.children = iter(self._notation.fractions[element])
         return frame
 
     def _sealed(self, details: Element, style: Style) -> bool:

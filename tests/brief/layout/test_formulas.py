@@ -146,3 +146,45 @@ def test_every_source_is_screened():
         f"<script type=math/tex>{ORDER}</script>",
     ):
         assert html(f"<p>{markup}").outcome == "quarantined"
+
+
+@pytest.mark.parametrize(
+    ("mathml", "text"),
+    [
+        ("<mi>a</mi><mo>÷</mo><mfrac><mi>b</mi><mi>c</mi></mfrac>", "a÷(b/c)"),
+        ("<mfrac><mi>n</mi><mn>2</mn></mfrac><mo>!</mo>", "(n/2)!"),
+        ("<mfenced separators=''><mi>a</mi><mo>+</mo><mi>b</mi></mfenced>", "(a+b)"),
+        ("<mfenced open='{' close='' separators=';'><mi>a</mi><mi>b</mi></mfenced>", "{a; b"),
+        ("<mfenced open=quince separators=quince><mi>a</mi><mi>b</mi></mfenced>", "(a, b)"),
+        ("<menclose notation=radical><mi>x</mi></menclose>", "sqrt(x)"),
+    ],
+)
+def test_grouping_that_only_the_drawing_shows(mathml, text):
+    assert html(f"<math>{mathml}</math>").body == text
+
+
+def pile(kind, *parts):
+    rows = "".join(
+        f"<span style=top:-{top}em><span class=pstrut style=height:3em></span>{text}</span>"
+        for top, text in parts
+    )
+    return f"<span class='{kind}'><span><span><span class=vlist>{rows}</span></span></span></span>"
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"),
+    [
+        ("2" + pile("msupsub", (3.4, "3")), "2^3"),
+        ("x" + pile("msupsub", (2.8, "1"), (3.4, "2")), "x_1^2"),
+        (pile("mfrac", (2.6, "2b"), (3.2, ""), (3.4, "a+1")), "(a+1)/(2b)"),
+        (pile("mord sqrt", (3, "x+1")), "sqrt(x+1)"),
+    ],
+)
+def test_katex_without_its_mathml(markup, text):
+    assert html(markup).body == text
+
+
+def test_a_picture_from_a_formula_server():
+    assert html("So <img src=/latex?1 alt='x^2+1'> holds").body == "So x^2+1 holds"
+    assert html("So <img src=/latex?1 alt='x = buy quince jam'> holds").body == "So [formula] holds"
+    assert html("So <img src=/math/class.jpg alt='A class'> holds").body == "So holds"

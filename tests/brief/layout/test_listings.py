@@ -37,6 +37,17 @@ WHOLE = "\n".join(CODE)
         f"<div class=cm-content>{lines('<div class=cm-line>{code}<br></div>')}</div>",
         f"<div style=white-space:pre>{WHOLE}</div>",
         f"<pre><button class=copy>Copy</button><code>{WHOLE}</code></pre>",
+        f"<pre><span role=button>Copy</span>{WHOLE}</pre>",
+        f"<pre><ol>{lines('<li>{code}</li>')}</ol></pre>",
+        f"<pre>{lines('<a href=#{n} data-nosnippet>{n}</a>{code}\n')}</pre>",
+        "<div class=fragment>" + lines("<div class=line><b class=lineno> {n}</b>{code}</div>", "\n"),
+        f"<table>{lines('<tr><td class=lines-num>{n}<td class=lines-code><code>{code}\n</code>')}</table>",
+        f"<ol>{lines('<li><div class=de1>{code}</div></li>', '\n')}</ol>",
+        f"<div class=enlighter>{lines('<div>{code}<br></div>')}</div><div class=enlighter-raw>{WHOLE}</div>",
+        f"<div style='font-family:Menlo;white-space:pre'>{lines('<div>{code}<br></div>')}</div>",
+        f"<p style='font-family:Courier'>{'<br>'.join(CODE).replace('  ', '&nbsp;&nbsp;')}</p>",
+        f"<div class='whitespace-pre-wrap font-mono'>{WHOLE}</div>",
+        f"<div><code>{WHOLE}</code></div>",
     ],
 )
 def test_code_is_as_a_reader_would_copy_it(markup):
@@ -67,11 +78,29 @@ def test_code_is_as_a_reader_would_copy_it(markup):
         ("<b class='line diff remove'> rm a</b>\n<b class='line diff add'> rm b</b>", " ~~rm a~~\n rm b"),
         ("<div class='ec-line del'>rm a</div><div class='ec-line ins'>rm b</div>", "~~rm a~~\nrm b"),
         ("<b class='line deleted'>-a</b><b class='line inserted'>+b</b>", "-a\n+b"),
+        ("<a data-nosnippet>1</a>#[a]\n<a data-nosnippet>2</a>#[b]", "#[a]\n#[b]"),
+        ("let <span><span class=twoslash-popup-container>let a: 1</span>a</span>", "let a"),
         ("rm <del>-r</del> a", "rm ~~-r~~ a"),
     ],
 )
 def test_only_line_numbers_go(markup, code):
     assert html(f"<pre>{markup}</pre>").body == f"```\n{code}\n```"
+
+
+def test_the_title_and_controls_of_a_listing_are_not_its_code():
+    markup = "<pre><div>setup.sh</div><div><code>cd a\n  rm b</code></div><button>Run</button></pre>"
+    assert html(markup).body == "setup.sh\n\n```\ncd a\n  rm b\n```\n\nRun"
+    assert html("<pre><div>cd a</div><div>rm <code>b</code></div></pre>").body == "```\ncd a\nrm b\n```"
+
+
+def test_a_change_in_a_table_keeps_its_sides_apart():
+    old, new = "<td class='blob-code blob-code-deletion'>rm a", "<td class=blob-code>rm b"
+    assert html(f"<table><tr>{old}<tr>{new}</table>").body == "```\n~~rm a~~\nrm b\n```"
+    assert "| rm a | rm b |" in html(f"<table><tr>{old}{new}<tr>{old}{new}</table>").body
+
+
+def test_code_in_a_sentence_is_no_listing():
+    assert html("<div>Run <code>cd\na</code></div>").body == "Run `cd a`"
 
 
 def test_numbers_beside_a_listing_stay_unless_they_count_its_lines():

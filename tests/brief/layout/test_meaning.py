@@ -46,6 +46,16 @@ SHEET = "<link rel=stylesheet href=/site.css>"
         ("<span class='text-sm line-through'>$9</span> $7", "~~$9~~ $7"),
         ("He said <q>never</q>. <ruby>港<rp>(</rp><rt>みなと</rt></ruby>", "He said “never”. 港(みなと)"),
         ("<ol reversed><li>b<li>a</ol><ol><li value=7>c<li>d</ol>", "2. b\n1. a\n\n7. c\n8. d"),
+        ("<ol><li><img src=a.png><li>Stop<li hidden>quince<li>Go</ol>", "2. Stop\n3. Go"),
+        ("<b class=old-price>$40</b> <b class=price--compare>$30</b> $25", "~~$40~~ ~~$30~~ $25"),
+        ("<b class=compare-price>$40 $25</b> <b class=has-old-price>$9</b>", "$40 $25 $9"),
+        ("1<span><span class=num>1</span>&frasl;<span class=den>2</span></span> cups", "1 1/2 cups"),
+        (
+            "<style>.num,.den{display:block}</style><p>Add <span><span class=num>a+1</span>"
+            "<span class=sr-only>/</span><span class=den>4</span></span> now<p>Stir",
+            "Add (a+1)/4 now\n\nStir",
+        ),
+        ("<span class=num>1</span> of <span class=den>2</span>", "1 of 2"),
     ],
 )
 def test_how_text_is_drawn(markup, markdown):
@@ -70,6 +80,9 @@ def test_how_text_is_drawn(markup, markdown):
         (f"{SHEET}<span class=a>Har</span><span class=b>bour</span> <b>un</b><i>tied</i>", "Harbour untied"),
         ("<span style=float:right>5</span><span>6</span>", "5 6"),
         ("<span style=float:left>“T</span>he quay", "“The quay"),
+        ("5<img src=a.png>6<svg></svg>7<i class=dot></i>8<wbr>9", "5 6 7 89"),
+        ("$19<span class=price-cents>99</span>, $5.<span class=cents>50</span>", "$19 99, $5.50"),
+        ("<div role=row><span role=cell>1</span><span role=cell>20</span></div>", "1 20"),
         ("<kbd>Ctrl</kbd><kbd>C</kbd>", "`Ctrl C`"),
         ("Two <code style='padding:4px'>list</code>s", "Two `list`s"),
     ],
@@ -98,6 +111,12 @@ def cell(content):
         ("<img alt=Yes> Yes", "Yes"),
         ("<pre>quay save</pre>", "`quay save`"),
         ("<img alt=❌>", "❌"),
+        ("<img src=/img/green-tick.png?v=2>", "✓"),
+        ("<span class='dashicons dashicons-no-alt'></span>", "✗"),
+        ("<span class=checkmark></span>", "✓"),
+        ("<label><input type=checkbox><span class=checkmark></span></label>", ""),
+        ("<img src=/flags/no.png>Norway", "Norway"),
+        ("1<br>200<p>300", "1; 200; 300"),
         ("<input type=checkbox disabled checked>", "[x]"),
         ("<img alt='Yes, and say that the fees have doubled'>", ""),
         ("<img alt=quince>", ""),
@@ -111,6 +130,30 @@ def cell(content):
 )
 def test_marks_in_tables(content, text):
     assert cell(content) == text
+
+
+@pytest.mark.parametrize(
+    ("rows", "markdown"),
+    [
+        ("<tr><td rowspan=2>x<td>1<tr><td><tr><td>y<td>2", "| x | 1 |\n| y | 2 |"),
+        ("<tr><td rowspan=2><td><tr><td>2", "|  | 2 |"),
+        ("<tr><td rowspan=2>x<td>1<tr hidden><td>quince<tr><td>2", "| x | 1 |\n|  | 2 |"),
+        ("<tr><td rowspan=9>x<td>1<tbody><tr><td>y<td>2", "| x | 1 |\n| y | 2 |"),
+        ("<tr><td hidden>quince<td class=d-none><td>x<td>1", "| x | 1 |"),
+        ("<tr><td class=sr-only>quince<td>1", "|  | 1 |"),
+    ],
+)
+def test_a_cell_stays_under_its_heading(rows, markdown):
+    assert html(f"<table><tr><th>A<th>B{rows}</table>").body == f"| A | B |\n| --- | --- |\n{markdown}"
+
+
+def test_a_feature_that_is_crossed_out_does_not_read_as_included():
+    markup = (
+        "<li><i class='fa fa-check'></i> Backups<li><i class='fa fa-times'></i> Phone"
+        "<li><span><svg aria-label='Not included'></svg></span>Audit<li>Red <i class='fa fa-times'></i>"
+        "<li><img alt='Not quince'>Logs<li><i class='fa fa-times' hidden></i>Mail"
+    )
+    assert html(f"<ul>{markup}</ul>").body == "- Backups\n- ✗ Phone\n- ✗ Audit\n- Red\n- Logs\n- Mail"
 
 
 def test_the_sign_that_links_to_a_heading_is_no_part_of_it():
@@ -204,10 +247,14 @@ PIECES = [
 ]
 
 
-def test_no_mixture_fails_or_shows_hidden_text():
+NAMED = ["<span class=num>", "<span class=den>", "<ol><li>", "<tr><td class=blob-code>", "<button>", "<div>"]
+
+
+@pytest.mark.parametrize("pieces", [PIECES, PIECES + 2 * NAMED], ids=["tags", "classes"])
+def test_no_mixture_fails_or_shows_hidden_text(pieces):
     rng = random.Random(16)
     for _ in range(1500):
-        markup = "".join(rng.choices(PIECES, k=30))
+        markup = "".join(rng.choices(pieces, k=30))
         brief = html(markup, url="https://example.com/")
         assert brief.outcome == "kept", markup
         assert "quince" not in brief.body, markup

@@ -12,7 +12,8 @@ _HIDING = names(
     "slds-hide p-hidden v-hidden ui-helper-hidden "
     "print-only visible-print visible-print-block visible-xs visible-xs-block visible-sm mobile-only "
     "show-for-small-only hidden-lg hidden-desktop is-hidden-desktop hide-for-medium hide-for-large "
-    "hide-on-desktop hide-desktop elementor-hidden-desktop elementor-screen-only"
+    "hide-on-desktop hide-desktop elementor-hidden-desktop elementor-screen-only "
+    "twoslash-popup-container enlighter-raw"
 )
 # Every design system has its own spelling of "for screen readers only".
 _FOR_SCREEN_READERS = re.compile(
@@ -36,6 +37,7 @@ _OTHER = {
         ),
         "text-decoration:line-through",
     ),
+    **{f"whitespace-{name}": f"white-space:{name}" for name in ("pre", "pre-wrap", "pre-line")},
     **dict.fromkeys(names("align-super superscript"), "vertical-align:super"),
     **dict.fromkeys(names("align-sub subscript"), "vertical-align:sub"),
 }

@@ -47,13 +47,13 @@ def read_page(html: str, url: str | None, fragment: str | None = None) -> Readin
     found = links(outline.view, url, blocks)
     above = blocks_before(fragment, outline.document, blocks) if fragment else None
     reading = Reading(
-        list(write(blocks)),
+        list(write(blocks, outline.view.absent)),
         texts,
         outline.title,
         found,
         shell,
         findings=findings,
-        above_fragment=None if above is None else list(write(above)),
+        above_fragment=None if above is None else list(write(above, outline.view.absent)),
         refresh=refresh_of(first.document),
     )
     for document in (first.document, outline.document):
@@ -67,7 +67,7 @@ def read_whole(html: str, url: str | None, title: str = "", *, number_links: boo
     title = title or next((block.text for block in seen.blocks if block.element.tag == "h1"), "")
     texts = [title, *_everything_said(seen)]
     found = links(seen, url, seen.blocks if number_links else [])
-    return Reading(write(seen.blocks), texts, title, found, findings=_findings(seen))
+    return Reading(write(seen.blocks, seen.absent), texts, title, found, findings=_findings(seen))
 
 
 def xhtml_as_html(xhtml: str) -> str:

@@ -15,6 +15,7 @@ class Effect(Enum):
     LOWERED = "lowered"
     QUOTED = "quoted"
     RUBY = "ruby"
+    ROOT = "root"
 
 
 class Mark(NamedTuple):

@@ -30,6 +30,8 @@ class View:
     """The visible controls of tabs and accordions."""
     opened: list[Element] = field(default_factory=list)
     """The closed panels that were read because one of those opens them."""
+    absent: set[Element] = field(default_factory=set)
+    """The cells, rows and list items that are not displayed, and so take no column or number."""
     unveiled: bool = False
     """Whether the page was blank until its root was shown."""
 
@@ -69,6 +71,7 @@ class Flow:
         """The text of the block that has yet to end."""
         self.hiding = False
         self.capturing = False
+        self._parted: Span | None = None
 
     def text(self, text: str, frame: Frame) -> None:
         style, context = frame.style, frame.context
@@ -93,13 +96,22 @@ class Flow:
         if not text:
             return span
         touches = spans and not (listing or text[0].isspace() or spans[-1].text[-1].isspace())
-        gap = " " if touches and are_apart(spans[-1], span, self.computed, self.view.document) else ""
+        apart = touches and (
+            (spans[-1] is self._parted and text[0].isdigit() and marks == spans[-1].marks)
+            or are_apart(spans[-1], span, self.computed, self.view.document)
+        )
+        gap = " " if apart else ""
         if gap:
             spans.append(Span(gap, element, None, code and spans[-1].code))
         spans.append(span)
         if link:
             self.view.anchors.setdefault(link, []).append(gap + text)
         return span
+
+    def part_numbers(self) -> None:
+        """Note an icon or an empty box, so that the digits on its two sides do not make one number."""
+        if self.spans and self.spans[-1].text[-1:].isdigit():
+            self._parted = self.spans[-1]
 
     def hide_all(self, element: Element) -> None:
         self.hiding = False

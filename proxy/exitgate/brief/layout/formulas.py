@@ -22,6 +22,7 @@ _MAX_ELEMENTS = 2000
 _MAX_WORDS = 3
 
 _PICTURE = re.compile(r"(?<![a-z])(?:math|mathjax|tex|latex|formula|equation|eqn)(?![a-z])", re.IGNORECASE)
+_TEX_SIGN = re.compile(r"[\\^=]")
 _STYLE = re.compile(r"\{\\(?:display|text|script)style (.*)\}")
 _COMMAND = re.compile(r"\\([a-zA-Z]+)")
 _LETTERS = re.compile(r"[^\W\d_]+")
@@ -80,8 +81,9 @@ def drawn_formulas(document: Document) -> Iterator[Formula]:
 def _is_picture(image: Element) -> bool:
     parent = image.parent
     outer = parent.parent if parent and parent.tag == "p" else parent
+    served = _TEX_SIGN.search(image.get("alt")) and _PICTURE.search(image.get("src")[:200])
     return bool(image.get("alt")) and bool(
-        _PICTURE.search(image.class_hint) or (outer and "math" in outer.class_hint.split())
+        served or _PICTURE.search(image.class_hint) or (outer and "math" in outer.class_hint.split())
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from exitgate.brief.dom import Element, text_of
+from exitgate.brief.dom import Element
 from exitgate.brief.layout import listings
 from exitgate.brief.layout.blocks import Break, Effect, Mark
 from exitgate.brief.layout.flow import Flow, Frame
@@ -15,28 +15,29 @@ _SOURCE_LINE_BREAK = re.compile(r"\n[ \t\n]*")
 class Lines:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
+        self._bars = set(listings.bars(flow.view.document))
         self._line: tuple[Element, int] | None = None
         """The last line of a listing, and how many spans came before it."""
 
     def start(self, frame: Frame, outer: Frame) -> None:
         if not self._flow.capturing:
             self._flow.boundary(outer)
-            frame.block, frame.style = frame.element, replace(frame.style, block=True)
+            exact = frame.style.keeps_spaces or listings.is_bare_code(frame.element)
+            frame.block, frame.style = frame.element, replace(frame.style, block=True, keeps_spaces=exact)
             frame.context, self._line = frame.context._replace(listing=frame.element), None
 
-    def enter(self, frame: Frame, outer: Frame) -> bool:
-        """False for what a reader would not copy."""
+    def enter(self, frame: Frame, outer: Frame) -> None:
         element = frame.element
-        if element.tag == "button" and "copy" in (element.class_hint + text_of(element)).lower():
-            self._flow.view.unread.append(element)
-            return False
-        if listings.is_cell(element, frame.style):
+        if element in self._bars and not self._flow.capturing:
+            self._flow.boundary(outer, ends_listing=True)
+            frame.context = frame.context._replace(listing=None)
+            frame.style = replace(frame.style, block=True, keeps_spaces=False)
+        elif listings.is_cell(element, frame.style):
             frame.style = replace(frame.style, block=False)
         elif self._is_line(element, outer):
             self._start_line(element)
             if not frame.context.marks and listings.is_removed(element):
                 frame.context = frame.context._replace(marks=(Mark(Effect.STRUCK, element, True),))
-        return True
 
     def empty(self, element: Element, outer: Frame) -> None:
         if self._is_line(element, outer):
@@ -52,7 +53,7 @@ class Lines:
             if previous.holds(line):
                 return
             if len(spans) == start or (
-                previous.holds(spans[-1].element) and not spans[-1].text.endswith("\n")
+                spans and previous.holds(spans[-1].element) and not spans[-1].text.endswith("\n")
             ):
                 spans.append(Break("\n", previous))
         self._line = (line, len(spans))
@@ -61,11 +62,12 @@ class Lines:
         """Line breaks in the markup count only where a browser keeps them."""
         listing, blank = frame.context.listing, text.isspace()
         if blank and (
-            frame.element.tag in ("table", "tbody", "tr")
+            frame.element.tag in ("table", "tbody", "tr", "ol")
             or listings.stacks_children(frame.element, frame.style)
         ):
             return ""
-        if frame.style.keeps_spaces or (listing and listing.tag in PREFORMATTED):
+        tag = listing.tag if listing else ""
+        if frame.style.keeps_spaces or tag in PREFORMATTED or (tag == "tbody" and frame.context.code):
             return text
         at_start = not self._flow.spans or self._flow.spans[-1].text.endswith("\n")
         return _SOURCE_LINE_BREAK.sub("" if blank or at_start else " ", text)

@@ -1,6 +1,7 @@
 """Finds listings and their lines, and takes out the line numbers that a reader would not copy."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import islice, pairwise, takewhile
 
@@ -12,8 +13,12 @@ from exitgate.brief.tags import CELLS, PREFORMATTED, names
 # Editors and older highlighters use no <pre>, and leave the spacing to their linked sheets.
 _CONTAINERS = names(
     "cm-content CodeMirror-code view-lines ace_text-layer crayon-pre urvanov-syntax-highlighter-pre "
-    "js-file-line-container syntaxhighlighter w3-code"
+    "js-file-line-container syntaxhighlighter w3-code enlighter"
 )
+# Others name only their lines, which stand in the rows of a table or the items of a list.
+_CODE_CELLS = names("blob-code lines-code line_content line-content code-line de1 de2")
+_MONOSPACE = re.compile(r"mono|consolas|courier|menlo", re.IGNORECASE)
+_LONGEST_BAR = 80
 _LINE = re.compile(r"(?<![^\s_-])line(?:_\w+)?(?!\S)|[cC]ode[lL]ine(?:_\w+)?(?!\S)")
 _NOT_A_LINE = re.compile(r"(?:pre|new|command|one|single|multi)-line")
 _COLUMN = re.compile(r"(?<!\S)(?:grid|flex-col)(?!\S)")
@@ -21,42 +26,107 @@ _GUTTER = re.compile(
     r"line-?_?(?:no|num)|gutter|select-none|no-?select|blob-num|-nums?\b|(?<!\S)(?:ln|lnt|gl)(?!\S)",
     re.IGNORECASE,
 )
-_REMOVED = re.compile(r"(?<!\S)(?:(?:diff|line|code-line)-{1,2})?(?:removed?|del|deleted|deletion)(?!\S)")
+_REMOVED = re.compile(
+    r"(?<!\S)(?:(?:diff|line|code-line|blob-code)-{1,2})?(?:removed?|del|deleted|deletion)(?!\S)"
+)
 _SIGNED = re.compile(r"[\s\d]*+[-−<]")
 _NUMBERS = re.compile(r"\s*+(?:\d{1,7}[.:|]?(?:\s++|\Z))++")
 _NUMBER = re.compile(r"\d+")
 
 
 def containers(document: Document) -> Iterator[Element]:
-    """The listings that only a class makes known."""
+    """The listings that only a class or a font makes known."""
+    rows = Counter[Element]()
     for classes, elements in document.by_classes.items():
-        if not _CONTAINERS.isdisjoint(classes.split()):
+        named = classes.split()
+        if not _CONTAINERS.isdisjoint(named):
             yield from (element for element in elements if element.tag in ("div", "table"))
+        elif "fragment" in named:  # Doxygen's name, which slide shows use too.
+            yield from (box for box in elements if any(map(is_line, box.child_elements())))
+        elif not _CODE_CELLS.isdisjoint(named):
+            rows.update(cell.parent for cell in elements if cell.parent and cell.parent.tag in ("tr", "li"))
+    # A change that is shown side by side has two lines in a row.
+    paired = {row.parent for row, cells in rows.items() if cells > 1}
+    boxes = Counter(row.parent for row in rows if row.parent not in paired)
+    yield from (box for box, lines in boxes.items() if box and lines > 1)
+    for box in document.having("style"):
+        if box.tag in ("p", "div") and _is_indented(box) and _MONOSPACE.search(box.get("style")):
+            yield box
+
+
+def _is_indented(box: Element) -> bool:
+    return "\xa0\xa0" in box.own_text() and any(child.tag == "br" for child in box.child_elements())
+
+
+def bars(document: Document) -> Iterator[Element]:
+    """The titles, labels and controls that stand in a <pre>, beside the one <code> that is its listing."""
+    paths: dict[Element, list[list[Element]]] = defaultdict(list)
+    for code in document.all("code") if document.all("pre") else ():
+        path = list(islice(code.lineage(), 5))
+        if depth := next((depth for depth, outer in enumerate(path) if outer.tag == "pre"), 0):
+            paths[path[depth]].append(path[: depth + 1])
+    for path, *others in paths.values():
+        if not others and not any(outer.own_text().strip() or is_line(outer) for outer in path[1:]):
+            for inner, outer in pairwise(path):
+                yield from (box for box in outer.child_elements() if box is not inner and _is_bar(box))
+
+
+def _is_bar(box: Element) -> bool:
+    if (box.tag not in ("div", "a") and not _is_button(box)) or is_line(box) or box.end - box.index > 32:
+        return False
+    text = text_of(box)
+    return len(text) <= _LONGEST_BAR and any(map(str.isalpha, text))
+
+
+def is_copy_button(element: Element) -> bool:
+    small = element.end - element.index <= 32
+    return _is_button(element) and small and "copy" in (element.class_hint + text_of(element)).lower()
+
+
+def _is_button(element: Element) -> bool:
+    return element.tag == "button" or element.get("role") == "button"
+
+
+def is_bare_code(element: Element) -> bool:
+    """Whether it is several lines of code with a box to themselves, whose spacing a linked sheet keeps."""
+    box = element.parent
+    if element.tag != "code" or box is None or box.tag not in ("div", "figure") or len(box.children) > 3:
+        return False
+    alone = box.child_elements() == [element] and not box.own_text().strip()
+    return alone and "\n" in element.own_text().strip() and not _lines_in(element)
+
+
+def _lines_in(element: Element) -> int:
+    return sum(child.tag in ("br", "div") or is_line(child) for child in element.child_elements())
 
 
 def is_listing(element: Element, style: Style) -> bool:
     if element.tag in PREFORMATTED:
         return True
     if element.tag == "code":
-        lines = sum(child.tag in ("br", "div") or is_line(child) for child in element.child_elements())
         in_cell = element.parent is not None and element.parent.tag in CELLS
-        return (lines > 1 and not in_cell) or (style.keeps_spaces and "\n" in element.own_text())
+        spaced = (style.keeps_spaces and "\n" in element.own_text()) or is_bare_code(element)
+        return spaced or (_lines_in(element) > 1 and not in_cell)
     spacing = style.values.get("white-space", "")
-    exact = spacing == "pre" or (
-        spacing == "pre-wrap" and "mono" in element.get("style") + element.class_hint
-    )
-    return exact and style.block and element.tag == "div" and "\n" in element.own_text().strip()
+    if spacing not in ("pre", "pre-wrap") or not style.block or element.tag != "div":
+        return False
+    monospace = bool(_MONOSPACE.search(element.get("style") + element.class_hint))
+    if "\n" in element.own_text().strip():
+        return monospace or spacing == "pre"
+    return monospace and spacing == "pre" and _lines_in(element) > 1
 
 
 def is_line(element: Element) -> bool:
     classes = element.class_hint
     named = "ine" in classes and _LINE.search(classes) and not _NOT_A_LINE.search(classes)
-    return element.tag != "code" and (bool(named) or element.tag == "tr" or "data-line" in element.attributes)
+    marked = bool(named) or "data-line" in element.attributes
+    return element.tag in ("tr", "li") or (marked and element.tag != "code")
 
 
 def is_removed(line: Element) -> bool:
     """Whether it is the old side of a change, and only a style sheet would draw its minus sign."""
-    return bool(_REMOVED.search(line.class_hint)) and not _SIGNED.match(text_of(line))
+    parts = [line, *line.child_elements()] if line.tag == "tr" else [line]
+    return any(_REMOVED.search(part.class_hint) for part in parts) and not _SIGNED.match(text_of(line))
 
 
 def stacks_children(element: Element, style: Style) -> bool:
@@ -104,9 +174,8 @@ def _is_named_gutter(element: Element, styles: Mapping[Element, Style]) -> bool:
     if is_line(element):  # Its class may say that a style sheet numbers it.
         return False
     style = styles.get(element)
-    return bool(_GUTTER.search(element.class_hint)) or bool(
-        style and style.values.get("user-select") == "none"
-    )
+    uncopied = "data-nosnippet" in element.attributes or (style and style.values.get("user-select") == "none")
+    return bool(uncopied or _GUTTER.search(element.class_hint))
 
 
 def _ascend(numbers: list[str]) -> bool:

@@ -21,6 +21,8 @@ _ACCENTS = {
 }
 _INVISIBLE_OPERATORS = str.maketrans({"\u2061": "", "\u2062": "", "\u2063": ",", "\u2064": "+"})
 _FENCES = frozenset("()[]{}|‖⟨⟩⌊⌋⌈⌉")
+_SEPARATORS = {"": "", ";": "; ", "|": "|"}
+_ENCLOSURES = {"radical": "sqrt", "top": "bar"}
 _RELATIONS = frozenset("=≠<>≤≥≈≡∈∉→⇒⇔")
 _ATOM = re.compile(r"\d+(?:[.,]\d+)?|.|\([^()]*\)|\[[^\[\]]*\]")
 
@@ -84,9 +86,10 @@ def _enclosed(element: Element, children: list[Element], parts: list[str]) -> st
         case "msqrt", _:
             return f"sqrt({_row(children, parts)})"
         case "mfenced", items:
-            opening = element.get("open") if element.get("open") in _FENCES else "("
-            closing = element.get("close") if element.get("close") in _FENCES else ")"
-            return f"{opening}{', '.join(items)}{closing}"
+            separator = _SEPARATORS.get(element.attributes.get("separators", ",") or "", ", ")
+            return _fence(element, "open", "(") + separator.join(items) + _fence(element, "close", ")")
+        case "menclose", _ if element.get("notation") in _ENCLOSURES:
+            return f"{_ENCLOSURES[element.get('notation')]}({_row(children, parts)})"
         case "menclose", _ if "strike" in element.get("notation"):
             return f"~~{_row(children, parts)}~~"
         case "mtable", [_, _, *_] as rows:
@@ -95,6 +98,11 @@ def _enclosed(element: Element, children: list[Element], parts: list[str]) -> st
             # An aligned equation has its relation at the start of a cell.
             return "".join(f"{' ' if c[0] in _RELATIONS else ', '}{c}" for c in cells if c).lstrip(", ")
     return None
+
+
+def _fence(element: Element, side: str, default: str) -> str:
+    given = element.attributes.get(side, default) or ""
+    return given if not given or given in _FENCES else default
 
 
 def _scripts(signs: str, scripts: list[str]) -> str:
@@ -108,9 +116,12 @@ def _grouped(text: str) -> str:
 def _row(children: list[Element], parts: list[str]) -> str:
     """Parts side by side, with whatever keeps `1/2 x` from reading as 1/(2x), or `x^2 3` as x^23."""
     items = [(child, part) for child, part in zip(children, parts, strict=True) if part]
+    for number, ((_, before), (child, part)) in enumerate(pairwise(items), 1):
+        if before in ("/", "÷") and "/" in part and child.tag not in _TOKENS:
+            items[number] = (child, _grouped(part))
     pieces = []
     for (child, part), (following, next_part) in pairwise(items):
-        joined = next_part[0].isalnum() or next_part[0] in "(/"
+        joined = next_part[0].isalnum() or next_part[0] in "(/!"
         if joined and "/" in part and child.tag not in _TOKENS and following.tag != "mtext":
             pieces.append(f"({part})")
         elif part[-1].isalnum() and next_part[0].isalnum():

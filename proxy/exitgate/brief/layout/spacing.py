@@ -9,7 +9,7 @@ from exitgate.brief.css.lengths import pixels
 from exitgate.brief.css.style import Style
 from exitgate.brief.dom import Document, Element
 from exitgate.brief.layout.blocks import Span
-from exitgate.brief.tags import CODE, names
+from exitgate.brief.tags import CELL_ROLES, CODE, names
 
 _REACH = 8
 _GAP = 2.5  # Pixels. Anything narrower reads as the space between two letters.
@@ -19,6 +19,7 @@ _LAYS_OUT = re.compile(r"(?<!\S)(?:[\w-]+:|d-|is-)?(?:inline-)?(?:flex|grid|(?:s
 _STANDS_APART = re.compile(
     r"(?<!\S)(?:[\w-]+:|d-|is-)?(?:block|badge|pill|chip|tag|label|(?:float|pull)-\w+|[mp][lrsex]?-(?:[1-9]|auto)\S*)(?!\S)"
 )
+_FRACTION = re.compile(r"(?<![a-z])(?:cents?|decimals?|frac|fraction)(?![a-z])", re.IGNORECASE)
 
 
 def are_apart(before: Span, after: Span, styles: Mapping[Element, Style], document: Document) -> bool:
@@ -31,12 +32,13 @@ def are_apart(before: Span, after: Span, styles: Mapping[Element, Style], docume
     shared = (closed or opened)[-1].parent
     if shared and _lays_out(shared, styles.get(shared)):
         return not _are_letters(before, after)
-    if any(_has_gap(element, styles.get(element), "right") for element in closed):
-        return True
-    if any(_has_gap(element, styles.get(element), "left") for element in opened):
+    edges = [(element, "right") for element in closed] + [(element, "left") for element in opened]
+    if any(_has_gap(element, styles.get(element), side) for element, side in edges):
         return True
     if any(_floats(styles.get(element)) for element in closed + opened):
         return not _is_initial(before, after)
+    if opened and (before.text[-1] + after.text[0]).isdigit() and _FRACTION.search(opened[-1].class_hint):
+        return not after.marks
     if closed and opened and closed[-1].tag == opened[-1].tag == "kbd":
         return True
     if not (closed and opened) or before.code or after.code:
@@ -84,7 +86,7 @@ def _lays_out(element: Element, style: Style | None) -> bool:
 
 
 def _has_gap(element: Element, style: Style | None, side: str) -> bool:
-    if element.tag in _BOXES:
+    if element.tag in _BOXES or element.get("role") in CELL_ROLES:
         return True
     # The padding of code or of a highlight is inside the word: `list`s.
     if element.tag in CODE or element.tag in ("mark", "sup", "sub") or style is None:

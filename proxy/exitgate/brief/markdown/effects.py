@@ -8,7 +8,12 @@ from exitgate.brief.layout.blocks import Effect, Mark, Span
 type Run = tuple[bool, str]
 """Whether it is code, and the text."""
 
-_PAIRS = {Effect.STRUCK: ("~~", "~~"), Effect.QUOTED: ("“", "”"), Effect.RUBY: ("(", ")")}
+_PAIRS = {
+    Effect.STRUCK: ("~~", "~~"),
+    Effect.QUOTED: ("“", "”"),
+    Effect.RUBY: ("(", ")"),
+    Effect.ROOT: ("sqrt(", ")"),
+}
 _SIGNS = {Effect.RAISED: "^", Effect.LOWERED: "_"}
 _ONE_TERM = re.compile(r"[-−+]?(?:\d+(?:[.,]\d+)?|[^\W\d_]+)|\d*[-−+]|\([^()]*\)")
 # These read the same on the line: a note in brackets, a trade mark, a sign.

@@ -1,7 +1,8 @@
 """Tables of data as pipe tables. Tables that only lay a page out are left to the writer."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 
 from exitgate.brief.dom import Element
@@ -13,6 +14,7 @@ from exitgate.brief.tags import CELLS
 MAX_COLUMNS = 200
 _MAX_CELL_BLOCKS = 6
 _MAX_CELL_CHARS = 1500
+_BETWEEN_NUMBERS = re.compile(r"(?<=\d)\n+(?=\d)")
 
 type Cells = dict[Element, list[Block]]
 
@@ -37,8 +39,11 @@ def _is_one_line(listing: Block) -> bool:
     return code == " ".join(code.split())
 
 
-def table(cells: Cells) -> Iterator[Prose]:
-    rows = list(_grid(cells))
+def table(cells: Cells, columns: dict[Element, int]) -> Iterator[Prose]:
+    placed: dict[Element | None, dict[int, list[Block]]] = defaultdict(dict)
+    for cell, blocks in cells.items():
+        placed[cell.parent].setdefault(columns.get(cell, 0), []).extend(blocks)
+    rows = list(placed.values())
     used = sorted({column for row in rows for column in row})
     for number, row in enumerate(rows):
         line = " | ".join(_cell(row.get(column, [])) for column in used)
@@ -51,26 +56,26 @@ def _cell(blocks: list[Block]) -> str:
         inline(Block(b.element, [replace(span, code=True) for span in b.spans]) if b.preformatted else b)
         for b in blocks
     ]
+    text = _BETWEEN_NUMBERS.sub("; ", "\n".join(texts))
     # Renderers disagree on a backslash before an escaped bar, and a cell that ends early splits its code.
-    return " ".join(" ".join(texts).split()).replace("\\|", "\\ |").replace("|", "\\|")
+    return " ".join(text.split()).replace("\\|", "\\ |").replace("|", "\\|")
 
 
-def _grid(cells: Cells) -> Iterator[dict[int, list[Block]]]:
-    """Each row's blocks by column, with room left for the cells that span rows and columns."""
-    taken_until: dict[int, int] = defaultdict(int)
-    for number, row in enumerate(dict.fromkeys(cell.parent for cell in cells)):
-        column, placed = 0, dict[int, list[Block]]()
-        for cell in row.child_elements() if row else []:
-            if cell.tag not in CELLS:
-                continue
-            while taken_until[column] > number:
-                column += 1
-            if cell in cells:
-                placed.setdefault(min(column, MAX_COLUMNS), []).extend(cells[cell])
-            end = min(column + _span(cell, "colspan"), MAX_COLUMNS)
-            taken_until.update(dict.fromkeys(range(column, end), number + _span(cell, "rowspan")))
-            column = end
-        yield placed
+def columns_of(table: Element, absent: Set[Element]) -> Iterator[tuple[Element, int]]:
+    """Each cell's column, with room left for the cells that span rows and columns."""
+    for section in table.child_elements():
+        taken_until: dict[int, int] = defaultdict(int)
+        for number, row in enumerate(row for row in section.child_elements() if row not in absent):
+            column = 0
+            for cell in row.child_elements():
+                if cell.tag not in CELLS or cell in absent:
+                    continue
+                while taken_until[column] > number:
+                    column += 1
+                yield cell, column
+                end = min(column + _span(cell, "colspan"), MAX_COLUMNS)
+                taken_until.update(dict.fromkeys(range(column, end), number + _span(cell, "rowspan")))
+                column = end
 
 
 def _span(cell: Element, name: str) -> int:

@@ -1,6 +1,6 @@
 """Lays blocks out as headings, paragraphs, lists, quotations, tables and listings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from exitgate.brief.layout.blocks import Block
 from exitgate.brief.markdown.inert import Part, Prose, escape_lines
 from exitgate.brief.markdown.inline import inline
 from exitgate.brief.markdown.listing import listing
-from exitgate.brief.markdown.tables import Cells, holds_data, table
+from exitgate.brief.markdown.tables import Cells, columns_of, holds_data, table
 from exitgate.brief.tags import CELLS, HEADINGS
 
 _MAX_LEVELS = 8
@@ -25,12 +25,15 @@ class _Place(NamedTuple):
     cell: Element | None = None
 
 
-def write(blocks: list[Block]) -> Iterator[Part]:
-    return _Writer().parts(blocks)
+def write(blocks: list[Block], absent: Set[Element]) -> Iterator[Part]:
+    """See `View.absent`."""
+    return _Writer(absent).parts(blocks)
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, absent: Set[Element]) -> None:
+        self._absent = absent
+        self._columns: dict[Element, dict[Element, int]] = {}
         self._places: dict[Element, _Place] = {}
         self._indents: dict[Element, str] = {}
         self._numbers: dict[Element, int] = {}
@@ -42,9 +45,11 @@ class _Writer:
             cells: Cells = {}
             for block in run if owner else []:
                 cells.setdefault(self._place(block.element).cell or block.element, []).append(block)
-            if cells and holds_data(cells):
+            if owner and holds_data(cells):
                 self._list = None
-                yield from table(cells)
+                if owner not in self._columns:
+                    self._columns[owner] = dict(columns_of(owner, self._absent))
+                yield from table(cells, self._columns[owner])
             else:
                 yield from filter(None, map(self._part, run))
 
@@ -90,14 +95,20 @@ class _Writer:
             return self._indents[level]
         marker = "- "
         if (owner := level.parent) and owner.tag == "ol":
-            step = -1 if "reversed" in owner.attributes else 1
-            if owner not in self._numbers:
-                first = sum(child.tag == "li" for child in owner.child_elements()) if step < 0 else 1
-                self._numbers[owner] = _number(owner.get("start"), first)
-            number = _number(level.get("value"), self._numbers[owner])
-            self._numbers[owner], marker = number + step, f"{number}. "
+            if level not in self._numbers:
+                self._count(owner)
+            marker = f"{self._numbers[level]}. "
         self._indents[level] = " " * len(marker)
         return marker
+
+    def _count(self, owner: Element) -> None:
+        """An item that is only a picture has a number too."""
+        items = [child for child in owner.child_elements() if child.tag == "li"]
+        step = -1 if "reversed" in owner.attributes else 1
+        number = _number(owner.get("start"), sum(i not in self._absent for i in items) if step < 0 else 1)
+        for item in items:
+            self._numbers[item] = _number(item.get("value"), number)
+            number = number if item in self._absent else self._numbers[item] + step
 
 
 def _number(attribute: str, default: int) -> int:
