@@ -125,3 +125,17 @@ def test_readability_chooses_among_visible_passages():
     )
     chosen = readability_choice(Outline(view(parse_html(markup))))
     assert [passage.text for passage in chosen] == [sentence("ferry", number) for number in range(6)]
+
+
+@pytest.mark.parametrize(
+    ("head", "name"),
+    [("", "post_100{}"), ("<link rel=canonical href=https://example.com/threads/ferries.7/>", "box{}")],
+    ids=["numbered posts", "address"],
+)
+def test_a_long_post_does_not_displace_the_replies_of_an_undeclared_thread(head, name):
+    texts = [
+        f"<h1>Ferries</h1>{paragraphs('ferry', 20)}",
+        *(paragraphs(topic, 2) for topic in ("bus", "tram")),
+    ]
+    posts = "".join(f"<article id={name.format(n)}>{text}</article>" for n, text in enumerate(texts))
+    assert sentence("tram", 1) in body(head + posts)
