@@ -6,6 +6,7 @@ of them belongs to one site or framework.
 """
 
 import re
+from itertools import islice
 
 from exitgate.brief.extract.awaited import waiting_spans
 from exitgate.brief.extract.furniture import Role
@@ -112,9 +113,16 @@ def _is_only_a_frame(outline: Outline, content: list[Passage]) -> bool:
         return not any(field.get("type") == "password" for field in document.all("input"))
     if not outline.passages:
         return not any(document.all(tag) for tag in MEDIA - {"svg", "iframe"})
+    if size < _NEXT_TO_NOTHING and all(map(_is_in_a_component, outline.passages)):
+        return True
     # Under a heading of its own, a list of links is an index, and a few labels are a form.
     titles = [p for p in content if p.element.tag in ("h1", "h2") and not p.linked]
     if titles and any(p.element.index > titles[0].element.index and not p.leads_away for p in content):
         return False
     own = set(content) if titles else {p for p in content if not p.leads_away}
     return sum(p.size for p in outline.passages if p not in own) > 4 * sum(map(_size, own))
+
+
+def _is_in_a_component(passage: Passage) -> bool:
+    """A custom element draws itself once its script has run. Its children only fill its slots."""
+    return any("-" in outer.tag for outer in islice(passage.element.lineage(), 4))
