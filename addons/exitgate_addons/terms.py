@@ -3,9 +3,8 @@
 import asyncio
 from functools import partial
 
-from exitgate.policy.credentials import inside_basic
 from exitgate.policy.decide import private_term_refusal
-from exitgate.policy.filters import TermFilter
+from exitgate.policy.filters import TermFilter, head_text
 from exitgate.policy.terms import TermFound
 from exitgate_addons.exchange import Exchange
 from exitgate_addons.message import Body, RequestHead
@@ -14,13 +13,6 @@ from exitgate_addons.streams import LEAST_SLICE, Messages, decoding, filtered
 
 SMALL_BODY_BYTES = 256 * 1024
 """A body up to this size is judged before the host is looked up, so that not even the start of it leaves."""
-
-# These say nothing about the sender. Without this, "Post AG" on the list would refuse every POST.
-_PROTOCOL_WORDS = frozenset(
-    b"get head post put patch delete options accept accept-encoding accept-language authorization"
-    b" cache-control close connection content-encoding content-length content-type cookie expect host"
-    b" keep-alive origin range referer te trailers transfer-encoding upgrade user-agent".split()
-)
 
 
 def wants_whole_body(exchange: Exchange, head: RequestHead) -> bool:
@@ -31,10 +23,7 @@ def wants_whole_body(exchange: Exchange, head: RequestHead) -> bool:
 
 
 async def check_head(decision: Decision) -> None:
-    lines = [decision.head.method]
-    for name, value in dict.fromkeys(decision.head.headers.fields):  # HTTP/2 repeats a field for one byte.
-        lines += [name, value, inside_basic(value) or b""]
-    text = b"\n".join(line for line in lines if line.lower() not in _PROTOCOL_WORDS)
+    text = head_text(decision.head.method, decision.head.headers.fields)
     for terms in decision.plan.terms:
         try:
             for _ in terms.search(text, LEAST_SLICE):

@@ -24,10 +24,11 @@ POLICY = {
         ("ok.test", f"Authorization: Bearer {TOKEN}", b"words", None),
         ("other.test", f"X-Note: {TOKEN}", TOKEN.encode(), None),
         ("ok.test", "X-Note: Nightjar", None, "PRIVATE_TERM"),
+        ("ok.test", "X-Nightjar: words", None, "PRIVATE_TERM"),
         ("ok.test", "X-Note: words", b"Nightjar", "PRIVATE_TERM"),
         ("ok.test", "X-HTTP-Method-Override: DELETE", b"words", "METHOD_NOT_ALLOWED"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_check_gives_the_gates_code(tmp_path, url, header, body, code):
     (tmp_path / "terms").write_text("Nightjar\n")

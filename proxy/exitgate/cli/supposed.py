@@ -10,7 +10,6 @@ from pathlib import Path
 
 from exitgate.errors import ExitgateError
 from exitgate.policy.codes import Code, Refusal
-from exitgate.policy.credentials import inside_basic
 from exitgate.policy.decide import Request, decide, readers, refuse_private_terms, tunnels
 from exitgate.policy.fields import TOKEN
 from exitgate.policy.headers import overriding_methods
@@ -66,16 +65,14 @@ def check_guards(client: Client, allow: Allow, request: Request, message: Messag
         return
     for method in overriding_methods(message.fields):
         decide(client.profile, request._replace(method=method, has_body=False), client.space).enforce()
-    coding = b",".join(value for name, value in message.fields if name == b"content-encoding").decode(
-        "latin-1"
+    coding = ",".join(
+        value.decode("latin-1") for name, value in message.fields if name == b"content-encoding"
     )
     if client.profile.terms and allow.rule.private_terms == "refuse":
-        from exitgate.policy.filters import TermFilter
+        from exitgate.policy.filters import TermFilter, head_text
 
-        for _, value in message.fields:
-            refuse_private_terms(
-                client.profile, (inside_basic(value) or value).decode(errors="surrogateescape")
-            )
+        head = head_text(request.method.encode(), message.fields)
+        refuse_private_terms(client.profile, head.decode(errors="surrogateescape"))
         if request.has_body:
             terms = TermFilter(client.profile.terms, coding, cap)
             _feed(terms.feed, message)

@@ -2,10 +2,11 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from exitgate.policy.codes import Code, Refusal
+from exitgate.policy.credentials import inside_basic
 from exitgate.policy.decide import private_term_refusal
 from exitgate.policy.scrub import Scrubber
 from exitgate.policy.terms import TermFound, Terms
@@ -25,6 +26,12 @@ _GZIP_START = b"\x1f"
 _CONTROLS = bytes([*range(0x01, 0x09), *range(0x0E, 0x1B), *range(0x1C, 0x20), 0x7F])
 _BINARY = re.compile(rb"[%b](?:[^%b]{0,63}+[%b]){3,}+" % (_CONTROLS, _CONTROLS, _CONTROLS))
 _AS_UNDECODABLE = bytes.maketrans(_CONTROLS, b"\xff" * len(_CONTROLS))
+# These say nothing about the sender. Without this, "Post AG" on the list would refuse every POST.
+_PROTOCOL_WORDS = frozenset(
+    b"get head post put patch delete options accept accept-encoding accept-language authorization"
+    b" cache-control close connection content-encoding content-length content-type cookie expect host"
+    b" keep-alive origin range referer te trailers transfer-encoding upgrade user-agent".split()
+)
 
 
 class Filter(Protocol):
@@ -74,6 +81,14 @@ class ScrubFilter:
 
 def unscrubbable(why: str) -> Refusal:
     return Refusal(Code.UPSTREAM_FAILED, f"The response {why}, so it cannot be checked for secrets.")
+
+
+def head_text(method: bytes, fields: Iterable[tuple[bytes, bytes]]) -> bytes:
+    """What of a request's method and headers is searched for private terms."""
+    lines = [method]
+    for name, value in dict.fromkeys(fields):  # HTTP/2 repeats a field for one byte.
+        lines += [name, value, inside_basic(value) or b""]
+    return b"\n".join(line for line in lines if line.lower() not in _PROTOCOL_WORDS)
 
 
 class _Text:
