@@ -241,3 +241,14 @@ def test_a_rule_for_a_model_takes_nothing_from_the_rule_for_links():
     fields = with_settings(policy.default, request, scope_fields(request))
 
     assert fields.keys() == {"host", "schemes", "model"}
+
+
+@pytest.mark.parametrize(("method", "shared"), [("POST", set()), ("GET", {"deliver", "untrusted"})])
+def test_the_rule_for_links_shares_only_reads_with_a_hosts_own_rule(method, shared):
+    links = {"host": "*", "deliver": "text", "urls": "linked", "untrusted": True}
+    policy = policy_from({"allow": [links, {"host": "api.test", "after_untrusted": "ask"}]})
+    request = Request(Target.parse("https://api.test/jobs"), method)
+
+    fields = with_settings(policy.default, request, scope_fields(request))
+
+    assert fields.keys() - scope_fields(request).keys() == {"after_untrusted", *shared}

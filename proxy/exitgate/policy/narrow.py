@@ -118,10 +118,11 @@ def warning(rules: Sequence[Fields]) -> str | None:
     return " ".join(notes) or None
 
 
-def _overlap(rule: Scope, own: Scope, target: Target) -> bool:
+def _overlap(rule: AllowRule, own: Scope, target: Target) -> bool:
     if target.scheme not in rule.schemes or not rule.covers_port(target.scheme, target.port):
         return False
-    if rule.methods and own.methods and set(rule.methods).isdisjoint(own.methods):
+    methods = rule.methods or (("GET", "HEAD") if rule.urls == "linked" else None)
+    if methods and own.methods and set(methods).isdisjoint(own.methods):
         return False
     return not (rule.paths and own.paths) or any(_nested(a, b) for a in rule.paths for b in own.paths)
 
