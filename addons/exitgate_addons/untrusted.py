@@ -7,12 +7,11 @@ the client gets a byte, so whatever passes was written before the read, on which
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 
 from exitgate.audit.masking import mask
 from exitgate.audit.records import MAX_TEXT
 from exitgate.policy.codes import Code, Refusal
-from exitgate.policy.decide import Verdict
+from exitgate.policy.decide import Verdict, after_untrusted
 from exitgate.policy.model import Allow
 from exitgate.store.errors import StoreUnavailable
 from exitgate.store.reads import Mark, Reads
@@ -21,12 +20,7 @@ from exitgate_addons.exchange import Exchange
 
 def judge(verdict: Verdict, mark: Mark, observe: bool) -> Verdict:
     """What becomes of a verdict, now that the client is known to be marked."""
-    allow = verdict.allow
-    if allow is None or allow.rule.after_untrusted == "allow":
-        return verdict
-    if allow.rule.after_untrusted == "ask" and not observe:
-        return Verdict(replace(allow, ask=True), verdict.refusal)
-    return Verdict(allow if observe else None, _refusal(allow, mark))
+    return after_untrusted(verdict, lambda allow: _refusal(allow, mark), observe)
 
 
 class Marks:

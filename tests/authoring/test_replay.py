@@ -73,3 +73,33 @@ def test_changes(record, text, expected):
 def test_what_the_log_cannot_decide_is_counted_and_not_guessed(code):
     result = replay([logged("https://a.test/", "deny", code=code)], policy_from("allow: [a.test]"))
     assert (result.judged, result.changes, result.skipped) == (0, {}, {code: 1})
+
+
+READ = "0123456789abcdef01234567"
+APPROVED = {"decision": "allow", "approved_by": "someone"}
+TIMED_OUT = {"decision": "deny", "code": "APPROVAL_TIMEOUT"}
+CLOSED = {"decision": "deny", "code": "READ_UNTRUSTED"}
+
+
+@pytest.mark.parametrize(
+    ("outcome", "after_untrusted", "mode", "expected"),
+    [
+        (APPROVED, "ask", "enforce", None),
+        (TIMED_OUT, "ask", "enforce", None),
+        (CLOSED, "deny", "enforce", None),
+        (CLOSED | {"decision": "would_deny"}, "ask", "observe", None),
+        (APPROVED, "allow", "enforce", ("ask", "allow")),
+        (APPROVED, "deny", "enforce", ("ask", "deny")),
+        (CLOSED, "allow", "enforce", ("deny", "allow")),
+        (CLOSED | {"decision": "would_deny"}, "deny", "enforce", ("would_deny", "deny")),
+        # These two were admitted before the client had its mark.
+        ({"decision": "allow", "id": READ}, "deny", "enforce", None),
+        (CLOSED | {"decision": "abort"}, "deny", "enforce", None),
+    ],
+)
+def test_a_client_that_had_read_untrusted_content_is_judged_as_such(outcome, after_untrusted, mode, expected):
+    record = logged("https://a.test/", "allow", untrusted_since=READ) | outcome
+    policy = policy_from({"mode": mode, "allow": [{"host": "a.test", "after_untrusted": after_untrusted}]})
+    result = replay([record], policy)
+    assert result.judged == 1
+    assert [change[:2] for change in result.changes] == ([expected] if expected else [])

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from exitgate.audit.records import OTHERS, Record
 from exitgate.authoring.logged import OMISSIONS, address_of, by_the_rules, refused_hop, request_of
 from exitgate.policy.codes import Code, Refusal
-from exitgate.policy.decide import Verdict, rehearse, tunnels
+from exitgate.policy.decide import Verdict, after_untrusted, rehearse, tunnels
 from exitgate.policy.identity import identify_source
-from exitgate.policy.model import Policy, Profile
+from exitgate.policy.model import Allow, Policy, Profile
 from exitgate.policy.target import INTERNAL_HOST
 from exitgate.protocols.content import Content
 from exitgate.protocols.endpoints import could_be
@@ -81,7 +81,8 @@ def _compare(record: Record, policy: Policy) -> Change:
     if record.get("approved_by") or record["code"] in (Code.APPROVAL_DENIED, Code.APPROVAL_TIMEOUT):
         before = "ask"
     by_address = cause["code"] == Code.BLOCKED_ADDRESS and address_of(cause) is not None
-    if before == "deny" and not (by_the_rules(cause) or by_address):
+    by_mark = record["code"] == Code.READ_UNTRUSTED and _was_marked(record)
+    if before == "deny" and not (by_the_rules(cause) or by_address or by_mark):
         raise ValueError
     try:
         profile = _profile(record, policy)
@@ -89,6 +90,8 @@ def _compare(record: Record, policy: Policy) -> Change:
         verdict = Verdict(None, refusal)
     else:
         verdict = _judge(record, profile)
+        if _was_marked(record):
+            verdict = after_untrusted(verdict, _mark_refusal, profile.observe)
         if hop and verdict.allow and verdict.allow.rule.redirects == "check":
             verdict = _judge(hop, profile)
     request = request_of(record)
@@ -99,6 +102,16 @@ def _compare(record: Record, policy: Policy) -> Change:
     return Change(
         before, after, request.target.authority, request.method, record["profile"], code, verdict.rule, doubt
     )
+
+
+def _was_marked(record: Record) -> bool:
+    """The request that made the mark, and one that the mark broke off, were admitted before it."""
+    broken_off = record["decision"] == "abort" and record["code"] == Code.READ_UNTRUSTED
+    return record.get("untrusted_since") not in (None, record["id"]) and not broken_off
+
+
+def _mark_refusal(allow: Allow) -> Refusal:
+    return Refusal(Code.READ_UNTRUSTED, "The client had read untrusted content.", rule=allow.label)
 
 
 def _profile(record: Record, policy: Policy) -> Profile:

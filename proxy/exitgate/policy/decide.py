@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from exitgate.policy.addresses import Address, Reach, aliases, reach
@@ -93,6 +94,16 @@ def decide_internal(profile: Profile, request: Request) -> Verdict:
     if request.method in ("GET", "HEAD"):
         return Verdict(Allow(_UNLISTED, "internal", "", profile.limits))
     return Verdict(None, Refusal(Code.METHOD_NOT_ALLOWED, f"{INTERNAL_HOST} is read-only.", rule="internal"))
+
+
+def after_untrusted(verdict: Verdict, refusal: Callable[[Allow], Refusal], observe: bool) -> Verdict:
+    """What becomes of a verdict for a client that has read untrusted content."""
+    allow = verdict.allow
+    if allow is None or allow.rule.after_untrusted == "allow":
+        return verdict
+    if allow.rule.after_untrusted == "ask" and not observe:
+        return Verdict(replace(allow, ask=True), verdict.refusal)
+    return Verdict(allow if observe else None, refusal(allow))
 
 
 def rehearse(
