@@ -10,7 +10,7 @@ from exitgate.audit.entry import Entry
 from exitgate.audit.masking import clip
 from exitgate.audit.records import MAX_URL
 from exitgate.policy.addresses import spell
-from exitgate.policy.codes import Refusal
+from exitgate.policy.codes import Code, Refusal
 from exitgate.policy.leaks.encoded import SPAN_BYTES
 from exitgate.policy.leaks.masking import masked_text
 from exitgate.policy.model import Policy
@@ -59,6 +59,10 @@ class Audit:
         entry.status = exchange.status
         if isinstance(failure, Refusal):
             self._note_refusal(exchange, failure)
+        elif failure and exchange.decision and exchange.decision.asks and not entry.approved_by:
+            # No answer is a refusal, also if the client's patience ends before the gate's.
+            entry.decision, entry.code = "deny", Code.APPROVAL_TIMEOUT
+            entry.detail = "The client left before anybody approved this request."
         elif failure:
             entry.decision = entry.decision or "abort"
             entry.detail = str(failure) or "the client left"

@@ -175,6 +175,8 @@ def test_a_client_that_leaves_takes_its_question_along(world):
     world.person.sees("gone")
     connection.close()
     eventually(lambda: not world.person.waiting())
+    record = world.gate.record(host="gone.ok.test")
+    assert (record["decision"], record["code"], record["status"]) == ("deny", "APPROVAL_TIMEOUT", None)
 
 
 def test_deny_rules_address_rules_and_the_hosts_settings_outrank_an_approval(world):
