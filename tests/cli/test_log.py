@@ -57,6 +57,8 @@ def test_the_table_shows_each_request_once(log):
         (["--host", "Bücher.TEST."], ["xn--bcher-kva.test"]),
         (["--decision", "DENY,would-deny"], ["bad.test"]),
         (["--code", "host_not_allowed", "--client", "other", "--method", "get"], ["bad.test"]),
+        (["--client", "other", "--method", "put,get"], ["bad.test"]),
+        (["--host", "2001:db8::1"], []),
         (["--since", "1h", "--last", "2"], ["bad.test", "ok.test"]),
         (["--until", "1h"], []),
     ],
@@ -78,6 +80,8 @@ def test_events_show_only_when_asked_for(log):
     ("arguments", "message"),
     [
         (["--decision", "denied"], "not one of allow, deny"),
+        (["--host", "ok.test:8443"], "without scheme, port or path"),
+        (["--host", "https://ok.test/"], "without scheme, port or path"),
         (["--log", "nowhere"], "no request log at nowhere"),
         (["--csv", "--json"], "--csv goes with neither"),
         (["--client", "a", "stats"], "options go after"),

@@ -301,10 +301,10 @@ def filter_of(
 
     where = Filter(
         clients=clients or (),
-        hosts=[host_pattern(host) for host in hosts or ()],
+        hosts=[host_pattern(_only_host(host)) for host in hosts or ()],
         decisions=_among(decisions, DECISIONS, "--decision"),
         codes=_among(codes, list(Code.__members__), "--code"),
-        methods=[method.upper() for method in methods or ()],
+        methods=[word.strip().upper() for words in methods or () for word in words.split(",")],
         ids=ids or (),
         operations=[" ".join(words.split()) for words in operations or ()],
         since=parse_time(since) if since else None,
@@ -314,6 +314,13 @@ def filter_of(
         labels=label_pairs(labels),
     )
     return where if any(value or value == 0 for value in astuple(where)) else EVERYTHING
+
+
+def _only_host(text: str) -> str:
+    """A URL or a port would match no record. An IPv6 address has more than one colon."""
+    if "/" in text or text.count(":") == 1:
+        raise ExitgateError(f"--host takes a name without scheme, port or path, not {text!r}")
+    return text
 
 
 def _among(given: list[str] | None, known: Sequence[str], option: str) -> list[str]:
