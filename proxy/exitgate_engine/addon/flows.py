@@ -6,12 +6,13 @@ body. The pipeline then judges what they made of it. After that they can only wa
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any, cast
 
 from mitmproxy import connection, ctx, flow, http
-from mitmproxy.hooks import Hook
+from mitmproxy.hooks import Hook, UpdateHook
 from mitmproxy.proxy.layers.http import _hooks as hooks
 
 from exitgate.audit.entry import Entry
@@ -24,6 +25,7 @@ from exitgate_addons.timing import Waiter
 
 MAX_SHOWN_BYTES = 1 << 20
 """A larger body is left out of its flow, and so is one whose client is short of memory."""
+HELD_POLL_SECONDS = 0.1
 
 
 async def serve(dispatcher: Dispatcher, client: connection.Client, stream: ClientStream) -> None:
@@ -138,10 +140,12 @@ class _ShownStream:
     async def let_addons_see_request(self) -> None:
         request = self.flow.request
         before = _read_head(request)
-        await self._run(hooks.HttpRequestHeadersHook)
+        if self.head.has_body and (intercept := ctx.master.addons.get("intercept")):
+            intercept.process_flow(self.flow)  # Its own hook is `request`, and by then this one has left.
+        await self._run(hooks.HttpRequestHeadersHook, may_hold=True)
         if not self.head.has_body:
             request.raw_content, request.timestamp_end = b"", time.time()
-            await self._run(hooks.HttpRequestHook)
+            await self._run(hooks.HttpRequestHook, may_hold=True)
         if (after := _read_head(self.flow.request)) != before:
             method, scheme, authority, path, fields = after
             framing = {b"connection", b"content-length", b"transfer-encoding"}  # These stay the client's.
@@ -190,9 +194,17 @@ class _ShownStream:
         await self._run(hooks.HttpErrorHook if shown.error else hooks.HttpResponseHook)
         shown.live = False
 
-    async def _run(self, hook: Callable[[http.HTTPFlow], Hook]) -> None:
-        await ctx.master.addons.handle_lifecycle(hook(self.flow))
-        await self.flow.wait_for_resume()
+    async def _run(self, hook: Callable[[http.HTTPFlow], Hook], may_hold: bool = False) -> None:
+        """A flow shows as intercepted only while its request really waits."""
+        shown = self.flow
+        await ctx.master.addons.handle_lifecycle(hook(shown))
+        while may_hold and shown.intercepted and not (shown.error or self._stream.failure):
+            # mitmproxy wakes nobody when a flow is killed.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(shown.wait_for_resume(), HELD_POLL_SECONDS)
+        if shown.intercepted:
+            shown.resume()
+            await ctx.master.addons.trigger_event(UpdateHook([shown]))
 
 
 def _as_request(stream: ClientStream) -> http.Request:

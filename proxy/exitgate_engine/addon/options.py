@@ -39,6 +39,10 @@ _REFUSED = {
     ("proxyauth",): "use `auth: required` in the policy, and grants",
     ("body_size_limit", "tcp_timeout"): "use `limits` in the policy",
     ("modify_body",): "bodies stream, so no addon can change them",
+    ("block_list",): "it would miss every request with a body. Use `deny` in the policy",
+    ("map_local", "map_remote", "server_replay"): (
+        "every request with a body would still go to its origin. Use a script's `requestheaders`"
+    ),
     ("client_replay",): "only a client's request can be judged",
     ("dns_name_servers", "dns_use_hosts_file"): "use exitgate_dns",
     ("emudhra",): "certificates are signed only by the CA in confdir",

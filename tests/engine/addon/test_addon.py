@@ -13,6 +13,7 @@ import pytest
 from mitmproxy.io import read_flows_from_paths
 
 from exitgate.verify.mocks.origin import Reply
+from tests.support import raw
 from tests.support.gate import clean_environment, code, eventually, exitgate, local, mitmproxy
 from tests.support.ports import reserved_port
 
@@ -123,6 +124,8 @@ def test_a_script_that_fails_to_reload_leaves_the_policy_in_force(
         ("tcp_hosts=.*", "tcp_hosts cannot be used"),
         ("ssl_insecure=true", "ssl_insecure cannot be used"),
         ("proxyauth=any", "proxyauth cannot be used"),
+        ("block_list=:~m POST:403", "block_list cannot be used"),
+        ("map_remote=|/a|/b", "map_remote cannot be used"),
         ("mode=socks5", "mode socks5 cannot be used"),
         ("mode=upstream:http://127.0.0.1:1", "mode upstream cannot be used"),
         ("ssl_verify_upstream_trusted_ca=invalid.yaml", "roots"),
@@ -143,17 +146,56 @@ def test_what_cannot_be_enforced_stops_mitmproxy(tmp_path, setting, message):
     assert "Traceback" not in done.stdout + done.stderr
 
 
-@pytest.mark.system
-def test_mitmweb_shows_refusals_and_opens_no_way_out(serve, origin, tls_origin, decoy):
+def start_mitmweb(serve, policy_for, *arguments, **options):
+    """Return the gate and a client of mitmweb's API. `policy_for` is given the API's port."""
     with ExitStack() as stack:
         port = reserved_port(stack)
-        options = ["--web-port", port, "--set", "web_open_browser=false", "--set", "web_password=test"]
-        policy = with_a_secret(tls_origin)
-        policy["allow"] += [local("other.test", origin) | {"ports": [origin.port, port]}]
-        gate = serve(policy, *options, env={"API_KEY": KEY}, driver="mitmweb")
+        arguments += ("--web-port", port, "--set", "web_open_browser=false", "--set", "web_password=test")
+        gate = serve(policy_for(port), *arguments, driver="mitmweb", **options)
         headers = {"Authorization": "Bearer test", "Cookie": "_mitmproxy_xsrf=a; _xsrf=a", "X-XSRFToken": "a"}
         web = gate.keep(httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, trust_env=False))
         eventually(lambda: "Web server listening" in gate.stderr)
+    return gate, web
+
+
+@pytest.mark.system
+def test_an_intercepted_request_waits_until_it_is_resumed_killed_or_left(serve, origin):
+    gate, web = start_mitmweb(serve, lambda _: {"allow": [local("ok.test", origin)]}, "--intercept", "~all")
+
+    def held():
+        return [flow["id"] for flow in web.get("/flows").json() if flow["intercepted"]]
+
+    def send(method, path, body=""):
+        sock, url = gate.connect(), origin.url("ok.test", path)
+        sock.sendall(f"{method} {url} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        return sock, eventually(held)[0]
+
+    for method, body in ("POST", "sent"), ("GET", ""):
+        sock, flow = send(method, "/killed", body)
+        assert origin.paths == []
+        web.post(f"/flows/{flow}/kill").raise_for_status()
+        assert raw.read_response(sock).status == 403
+
+    send("POST", "/left", "sent")[0].close()
+    gate.record(detail="the client left")
+    eventually(lambda: not held())
+
+    sock, flow = send("POST", "/resumed", "sent")
+    web.post(f"/flows/{flow}/resume").raise_for_status()
+    assert raw.read_response(sock).data == b"ok"
+    eventually(lambda: web.get("/flows").json()[-1].get("response", {}).get("timestamp_end"))
+    assert (held(), origin.paths, origin.requests[0].body) == ([], ["/resumed"], b"sent")
+
+
+@pytest.mark.system
+def test_mitmweb_shows_refusals_and_opens_no_way_out(serve, origin, tls_origin, decoy):
+    def policy_for(port):
+        policy = with_a_secret(tls_origin)
+        policy["allow"] += [local("other.test", origin) | {"ports": [origin.port, port]}]
+        return policy
+
+    gate, web = start_mitmweb(serve, policy_for, env={"API_KEY": KEY})
+    port = web.base_url.port
     client = gate.client()
 
     assert client.get(tls_origin.url("ok.test", "/a")).text == "ok"
