@@ -13,7 +13,7 @@ import h2.errors
 import h2.events
 import hpack
 from h2.utilities import SizeLimitDict
-from hyperframe.frame import GoAwayFrame
+from hyperframe.frame import GoAwayFrame, HeadersFrame
 from mitmproxy import connection, options
 from mitmproxy.proxy import events
 from mitmproxy.proxy.context import Context
@@ -31,6 +31,8 @@ MAX_CLOSED_STREAMS = 1024
 """Remembered in order to excuse a late frame. h2's own 65,536 cost megabytes for each connection."""
 MAX_IDLE_FRAMES = 1000
 """Resets, pings and other HTTP/2 frames that move no request forward, per ten seconds."""
+
+_BODILESS = {(b":status", b"204"), (b":status", b"304")}
 
 # No option of mitmproxy's comes from the user. Headers are validated by a guard, for both versions alike.
 _OPTIONS = options.Options()
@@ -195,6 +197,15 @@ class Http2Client(_Windowed, _http2.Http2Client):
         _http2.Http2Client.__init__(self, context)
         self.configure(window=32 * 1024, frame_size=128 * 1024)
         self.going_away = False
+        self.h2_conn._frame_dispatch_table[HeadersFrame] = self._headers
+
+    def _headers(self, frame: HeadersFrame) -> Any:
+        """h2 would end the connection at a 204 or 304 that lacks the body which its length describes."""
+        frames, found = self.h2_conn._receive_headers_frame(frame)
+        for event in found:
+            if isinstance(event, h2.events.ResponseReceived) and not _BODILESS.isdisjoint(event.headers):
+                self.h2_conn.streams[frame.stream_id]._expected_content_length = None
+        return frames, found
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         # `next_stream_id` numbers the streams, in place of mitmproxy's table, which only ever grows.

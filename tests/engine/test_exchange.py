@@ -124,6 +124,22 @@ def test_an_http2_origin_may_end_a_head_response_with_an_empty_frame(serve, auth
     assert (head.headers[":status"], head.headers["content-length"], head.ended) == ("200", "500", True)
 
 
+@pytest.mark.parametrize("status", ["204", "304"])
+def test_an_http2_origin_may_end_a_sized_response_without_a_body_with_an_empty_frame(
+    serve, authority, status
+):
+    def answer(session, stream, *_):
+        session.h2.send_headers(stream, [(":status", status), ("content-length", "17")])
+        session.h2.end_stream(stream)
+        session.flush()
+
+    with H2Origin(authority.server_context("ok.test"), answer) as origin:
+        client = serve({"allow": [local("ok.test", origin)]}).client(http2=True)
+        statuses = [client.get(origin.url("ok.test")).status_code for _ in range(2)]
+
+    assert (statuses, origin.connections) == ([int(status)] * 2, 1)
+
+
 def test_concurrent_http2_streams_use_an_http1_origin_side_by_side(serve, tls_origin):
     together = threading.Barrier(10, timeout=20)
     tls_origin.routes["*"] = lambda seen: (together.wait(), Reply(seen.path.encode()))[1]
