@@ -88,13 +88,18 @@ class Sized(BodyReader):
 
 
 class Chunked(BodyReader):
-    """Trailers are dropped, as RFC 9110 allows in section 6.5.1. `lenient` lets lines end in a bare LF."""
+    """Trailers are dropped, as RFC 9110 allows in section 6.5.1.
+
+    `lenient` lets a bare LF follow a chunk's data or a trailer, and lets a trailer be a Content-Length.
+    """
 
     def __init__(self, lenient: bool = False) -> None:
         self._output = output = _ChunkOutput()
         self._parser = httptools.HttpRequestParser(output)
         self._parser.set_dangerous_leniencies(
-            lenient_spaces_after_chunk_size=True, lenient_optional_cr_before_lf=lenient
+            lenient_spaces_after_chunk_size=True,
+            lenient_optional_cr_before_lf=lenient,
+            lenient_chunked_length=lenient,
         )
         self._parser.feed_data(_CHUNKED_HEAD)
         self._overhead = 0

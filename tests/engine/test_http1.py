@@ -192,6 +192,15 @@ def test_an_endless_chunk_header_or_trailer_is_refused(endless):
         our_body(endless, [4096])
 
 
+def test_only_an_origin_may_give_the_length_in_a_trailer():
+    data = b"5\r\nhello\r\n0\r\nContent-Length: 5\r\n\r\nnext"
+    body = http1.read_response(b"HTTP/1.1 200 OK\nTransfer-Encoding: chunked", b"GET").body
+
+    assert (body.feed(data), body.done, body.rest) == (b"hello", True, b"next")
+    with pytest.raises(ValueError, match="not valid"):
+        our_body(data, [len(data)])
+
+
 def test_an_endless_head_is_refused():
     waiting = http1.Input(b"GET / HTTP/1.1\r\nX: " + b"a" * 100_000)
 
