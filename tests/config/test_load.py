@@ -38,6 +38,13 @@ def test_every_default_of_a_rule_may_be_written_out():
     assert policy_from(written).digest == policy_from("allow: [a.test]").digest
 
 
+def test_of_several_merged_rules_the_earlier_wins():
+    rules = "allow:\n- &a {host: a.test, methods: [GET]}\n- &b {host: b.test, methods: [PUT], paths: [/b]}\n"
+    merged, written = "- {<<: [*a, *b], host: c.test}", "- {host: c.test, methods: [GET], paths: [/b]}"
+
+    assert policy_from(rules + merged).digest == policy_from(rules + written).digest
+
+
 SECRET = "secrets: [{name: a, from_env: EXITGATE_TEST_UNSET, header: X, hosts: [%s]}]"
 
 
@@ -50,6 +57,8 @@ SECRET = "secrets: [{name: a, from_env: EXITGATE_TEST_UNSET, header: X, hosts: [
         ("allow: []\nalow: []", ":2: alow: unknown key: did you mean 'allow'"),
         ("allow: []\n\nallow: []", ":3: allow: repeats the key on line 1"),
         ("allow:\n  - *.a.test", ":2: not valid YAML .* put a wildcard in quotes"),
+        ("---\nallow: []\n---\n", ":3: this `---` starts a second document"),
+        ("allow: [{host: a.test, <<: [b.test]}]", "<<: unknown key"),
         ("allow:\n\t- a.test", ":2: not valid YAML .* spaces, not tabs"),
         ("allow:\n  - a.test\n  - '*.co.uk'", r":3: allow\[1\].host: anyone can register"),
         ("allow:\n  - host: a.test\n    methods:", ":3: .*methods: has no value"),

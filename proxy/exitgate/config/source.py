@@ -120,13 +120,20 @@ class Source:
             if key.value in mapping:
                 raise self.error(below, f"repeats the key on line {first}: merge the two")
             mapping[key.value] = self._read(value, below)
-        merged = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
-        return merged | mapping
+        named: Any = mapping.get("<<")
+        merged = named if isinstance(named, list) else [named]
+        if merged and all(isinstance(each, dict) for each in merged):
+            del mapping["<<"]
+            for each in merged:  # As in YAML, the earlier wins.
+                mapping = each | mapping
+        return mapping
 
     def _syntax_error(self, text: str, error: yaml.YAMLError) -> PolicyError:
         mark = getattr(error, "problem_mark", None)
         if mark is None:
             return PolicyError(f"{self._name}: holds a control character: save it as plain text")
+        if getattr(error, "problem", None) == "but found another document":
+            return PolicyError(f"{self._at(mark.line + 1)}: this `---` starts a second document: remove it")
         # The parser often notices a mistake one line late.
         lines = text.split("\n")[max(mark.line - 1, 0) : mark.line + 1][::-1]
         hint = next((hint for line in lines for pattern, hint in _HINTS if re.search(pattern, line)), None)
