@@ -57,6 +57,7 @@ SECRET = "secrets: [{name: a, from_env: EXITGATE_TEST_UNSET, header: X, hosts: [
         ("allow: []\nalow: []", ":2: alow: unknown key: did you mean 'allow'"),
         ("allow: []\n\nallow: []", ":3: allow: repeats the key on line 1"),
         ("allow:\n  - *.a.test", ":2: not valid YAML .* put a wildcard in quotes"),
+        ('{"allow": ["\\ud83d\\ude00.test"]}', ":1: not valid YAML .* write the character itself"),
         ("---\nallow: []\n---\n", ":3: this `---` starts a second document"),
         ("allow: [{host: a.test, <<: [b.test]}]", "<<: unknown key"),
         ("allow:\n\t- a.test", ":2: not valid YAML .* spaces, not tabs"),

@@ -24,6 +24,7 @@ _HINTS = (
     (r"^ *\t", "indent with spaces, not tabs"),
     (r"\u00a0", "replace the no-break spaces with plain ones"),
     (r"[“”‘’]", "use straight quotes"),
+    (r"\\u[dD][89abAB]", "write the character itself, not a pair of \\u escapes"),
     (r"^```", "remove the Markdown fence"),
     (r"(?:^|\s)//", "a comment starts with #"),
 )
