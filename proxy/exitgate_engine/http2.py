@@ -133,6 +133,8 @@ class Http2Peer[Layer: (layers.Http2Server, layers.Http2Client)]:
         stream.discard()
         if self.layer.is_closed(stream.id):  # mitmproxy forgets only the streams that the peer ends last.
             self.layer.streams.pop(stream.id, None)
+        else:  # curl ends an upload early once it has an error for an answer.
+            self.layer.waive_length(stream.id)
         if not self.streams and not self.connection.closing:
             (self.connection.close if self.finished else self.became_idle)()
 

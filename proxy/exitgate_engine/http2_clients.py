@@ -19,6 +19,10 @@ from exitgate_engine.http2 import Http2Peer, Http2Stream, ProtocolError, as_mitm
 from exitgate_engine.http2_origins import Http1Required
 from exitgate_engine.session import Session, too_many_requests
 
+# Clients take these in an HTTP/1 header, but nghttp2 resets the stream.
+_CONTROLS = bytes([*range(0x09), *range(0x0A, 0x20), 0x7F])
+_AS_SPACES = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
+
 
 class Http2Client(Http2Peer[layers.Http2Server]):
     def __init__(self, session: Session) -> None:
@@ -109,7 +113,8 @@ class Http2ClientStream(Http2Stream):
 
     def respond(self, response: Response, request_id: str) -> None:
         content = response.content if self.head.method != b"HEAD" else None
-        headers = http.Headers([*response.headers.fields, (b"X-Exitgate-Id", request_id.encode())])
+        fields = [(name, value.translate(_AS_SPACES).strip()) for name, value in response.headers.fields]
+        headers = http.Headers([*fields, (b"X-Exitgate-Id", request_id.encode())])
         # mitmproxy translates from HTTP/1.1.
         head = http.Response(HTTP_1_1, response.status, b"", headers, None, None, 0, 0)
         self._client.send(http_events.ResponseHeaders(self.id, head, not (content or response.body)))

@@ -136,6 +136,10 @@ class _Windowed(_http2.Http2Connection):
             self.h2_conn.increment_flow_control_window(size, stream_id)
         return self.h2_conn.data_to_send()
 
+    def waive_length(self, stream_id: int) -> None:
+        """h2 ends the whole connection at a body that differs from its declared length."""
+        self.h2_conn.streams[stream_id]._expected_content_length = None
+
     def backlog(self, stream_id: int) -> bool:
         """True while the peer's window holds data of this stream back."""
         return stream_id in self.h2_conn.stream_buffers
@@ -200,11 +204,11 @@ class Http2Client(_Windowed, _http2.Http2Client):
         self.h2_conn._frame_dispatch_table[HeadersFrame] = self._headers
 
     def _headers(self, frame: HeadersFrame) -> Any:
-        """h2 would end the connection at a 204 or 304 that lacks the body which its length describes."""
+        """A 204 or 304 lacks the body that its length describes."""
         frames, found = self.h2_conn._receive_headers_frame(frame)
         for event in found:
             if isinstance(event, h2.events.ResponseReceived) and not _BODILESS.isdisjoint(event.headers):
-                self.h2_conn.streams[frame.stream_id]._expected_content_length = None
+                self.waive_length(frame.stream_id)
         return frames, found
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:

@@ -140,6 +140,25 @@ def test_an_http2_origin_may_end_a_sized_response_without_a_body_with_an_empty_f
     assert (statuses, origin.connections) == ([int(status)] * 2, 1)
 
 
+def test_an_http2_client_may_cut_a_refused_upload_short(serve, tls_origin):
+    gate = serve({"allow": [local("ok.test", tls_origin, methods=["GET"])]})
+    client = raw.H2Client(gate, "ok.test", tls_origin.port)
+    upload = client.start(method="POST", headers=[("content-length", "3")], end=False)
+    assert client.finish(upload).headers[":status"] == "403"
+    gate.record(method="POST")
+
+    client.h2.end_stream(upload)  # As curl does once it sees an error.
+
+    assert (client.request().headers.get(":status"), client.goaway) == ("200", None)
+
+
+def test_an_http2_client_gets_spaces_for_the_control_bytes_of_a_header(serve, tls_origin):
+    tls_origin.routes["/"] = Reply(b"", headers={"X-Note": "a\x01b\x7f"})
+    gate = serve({"allow": [local("ok.test", tls_origin)]})
+
+    assert raw.H2Client(gate, "ok.test", tls_origin.port).request().headers["x-note"] == "a b"
+
+
 def test_concurrent_http2_streams_use_an_http1_origin_side_by_side(serve, tls_origin):
     together = threading.Barrier(10, timeout=20)
     tls_origin.routes["*"] = lambda seen: (together.wait(), Reply(seen.path.encode()))[1]
